@@ -1,0 +1,71 @@
+// Sizes as people type and read them, spelled alike by the library and the command.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace memtrace::format {
+
+inline constexpr std::string_view kSizeExamples = "a size such as 2GiB, 2 gb, 1.5G or 1048576";
+
+namespace size_internal {
+
+__extension__ using Wide = unsigned __int128;
+
+constexpr char Lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
+
+constexpr std::string_view Trim(std::string_view text) {
+  constexpr std::string_view kBlank = " \t\r\n";
+  while (!text.empty() && kBlank.find(text.front()) != std::string_view::npos) text.remove_prefix(1);
+  while (!text.empty() && kBlank.find(text.back()) != std::string_view::npos) text.remove_suffix(1);
+  return text;
+}
+
+// "kB", "MB", ... are powers of 1000. "KiB", "Ki" and a bare "K" are powers of 1024, as in coreutils.
+constexpr std::optional<std::uint64_t> UnitBytes(std::string_view unit) {
+  std::array<char, 5> lower{};
+  if (unit.size() > lower.size()) return std::nullopt;
+  for (std::size_t i = 0; i < unit.size(); ++i) lower[i] = Lower(unit[i]);
+  unit = std::string_view(lower.data(), unit.size());
+  if (unit.empty() || unit == "b" || unit == "byte" || unit == "bytes") return 1;
+  const std::size_t power = std::string_view("kmgtp").find(unit.front());
+  unit.remove_prefix(1);
+  if (power == std::string_view::npos || !(unit.empty() || unit == "i" || unit == "ib" || unit == "b")) {
+    return std::nullopt;
+  }
+  std::uint64_t bytes = 1;
+  for (std::size_t i = 0; i <= power; ++i) bytes *= unit == "b" ? 1000 : 1024;
+  return bytes;
+}
+
+}  // namespace size_internal
+
+// Rounds down to a whole byte. Refuses a comma, which may mean decimals or thousands, and 2^53 or more.
+constexpr std::optional<std::uint64_t> ParseSize(std::string_view text) {
+  using size_internal::Wide;
+  text = size_internal::Trim(text);
+  Wide number = 0;
+  Wide scale = 1;
+  int digits = 0;
+  for (bool fraction = false; !text.empty(); text.remove_prefix(1)) {
+    if (text.front() == '.' && !fraction) {
+      fraction = true;
+    } else if (text.front() >= '0' && text.front() <= '9') {
+      if (++digits > 20) return std::nullopt;
+      number = number * 10 + static_cast<unsigned>(text.front() - '0');
+      if (fraction) scale *= 10;
+    } else {
+      break;
+    }
+  }
+  const std::optional<std::uint64_t> unit = size_internal::UnitBytes(size_internal::Trim(text));
+  if (digits == 0 || !unit || (*unit == 1 && number % scale != 0)) return std::nullopt;
+  const Wide bytes = number * *unit / scale;
+  if (bytes >= Wide{1} << 53) return std::nullopt;
+  return static_cast<std::uint64_t>(bytes);
+}
+
+}  // namespace memtrace::format

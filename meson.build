@@ -1,0 +1,21 @@
+project(
+  'memtrace',
+  'cpp',
+  'c',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>=1.1',
+  default_options: ['cpp_std=c++20', 'buildtype=custom', 'optimization=2', 'debug=false', 'warning_level=3'],
+)
+
+cpp = meson.get_compiler('cpp')
+add_project_arguments('-DMEMTRACE_VERSION="@0@"'.format(meson.project_version()), language: 'cpp')
+
+# Includes are written from the root: "shim/...", "reporting/...", "format/...".
+root_include = include_directories('.')
+
+subdir('shim')
+subdir('reporting')
+if get_option('tests')
+  subdir('tests')
+endif

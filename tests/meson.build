@@ -1,0 +1,6 @@
+gtest = dependency('gtest', main: true)
+gmock = dependency('gmock')
+
+subdir('shim')
+subdir('reporting')
+subdir('fake_cuda')
