@@ -1,0 +1,51 @@
+reporting_dependencies = [
+  dependency('absl_flat_hash_map', include_type: 'system'),
+  dependency('absl_flat_hash_set', include_type: 'system'),
+  dependency('absl_statusor', include_type: 'system'),
+  dependency('absl_str_format', include_type: 'system'),
+  dependency('absl_strings', include_type: 'system'),
+  dependency('nlohmann_json', include_type: 'system'),
+  dependency('threads'),
+  dependency('zlib'),
+]
+
+reporting_sources = files(
+  'analyses/analysis_list.cc',
+  'commands/command.cc',
+  'commands/command_list.cc',
+  'commands/library_path.cc',
+  'model/report.cc',
+  'model/site.cc',
+  'sites/grouping.cc',
+  'util/files.cc',
+  'util/terminal.cc',
+  'util/text.cc',
+)
+
+reporting_arguments = [
+  '-DMEMTRACE_BIN_TO_LIB="../@0@"'.format(get_option('libdir')),
+  # Aggregates are initialised by their leading or named fields, and the rest keep their defaults.
+  '-Wno-missing-field-initializers',
+]
+
+# GCC 12 sees overlaps that cannot happen in std::string's own code.
+if cpp.get_id() == 'gcc' and cpp.version().version_compare('<13')
+  reporting_arguments += '-Wno-restrict'
+endif
+
+reporting_library = static_library(
+  'reporting',
+  reporting_sources,
+  cpp_args: reporting_arguments,
+  include_directories: root_include,
+  dependencies: reporting_dependencies,
+)
+
+reporting = declare_dependency(
+  link_with: reporting_library,
+  compile_args: reporting_arguments,
+  include_directories: root_include,
+  dependencies: reporting_dependencies,
+)
+
+memtrace_command = executable('memtrace', 'main.cc', dependencies: reporting, install: true)

@@ -1,0 +1,9 @@
+reporting_test_sources = files(
+  'text_test.cc',
+)
+
+test(
+  'reporting',
+  executable('reporting_test', reporting_test_sources, dependencies: [reporting, gtest, gmock]),
+  timeout: 300,
+)

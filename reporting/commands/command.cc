@@ -1,0 +1,169 @@
+#include "reporting/commands/command.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "reporting/util/status.h"
+#include "reporting/util/terminal.h"
+#include "reporting/util/text.h"
+
+namespace memtrace {
+namespace {
+
+constexpr std::size_t kHelpWidth = 100;
+
+std::size_t EditDistance(std::string_view a, std::string_view b) {
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 1; j < row.size(); ++j) {
+      diagonal = std::exchange(row[j], std::min({row[j] + 1, row[j - 1] + 1, diagonal + (letter == b[j - 1] ? 0 : 1)}));
+    }
+  }
+  return row.back();
+}
+
+template <typename Named>
+std::string Suggestion(std::string_view typed, const std::vector<Named>& known, const char* dashes) {
+  for (std::size_t distance = 0; distance <= 2; ++distance) {
+    for (const Named& candidate : known) {
+      if (EditDistance(typed, candidate.name) == distance) return " (did you mean " + (dashes + candidate.name) + "?)";
+    }
+  }
+  return "";
+}
+
+absl::Status UsageError(const Command& command, const std::string& what) {
+  return absl::InvalidArgumentError(absl::StrCat(what, "; see `memtrace ", command.name, " --help`"));
+}
+
+std::string Spelling(const Flag& flag) {
+  return absl::StrCat(flag.letter != 0 ? absl::StrFormat("-%c, ", flag.letter) : "", "--", flag.name,
+                      flag.value.empty() ? "" : " ", flag.value);
+}
+
+std::string CommandHelp(const Command& command) {
+  std::string text = absl::StrCat("Usage: memtrace ", command.name, " ", command.usage, "\n\n");
+  const std::vector<std::string> lines =
+      absl::StrSplit(command.description.empty() ? command.summary : command.description, '\n');
+  for (const std::string& line : lines) absl::StrAppend(&text, Wrap(line, kHelpWidth, 0), "\n");
+  std::vector<Flag> flags = command.flags;
+  flags.push_back({"help", "", "Show this help.", 'h'});
+  std::size_t column = 0;
+  for (const Flag& flag : flags) column = std::max(column, Spelling(flag).size());
+  text += "\nOptions:\n";
+  for (const Flag& flag : flags) {
+    absl::StrAppendFormat(&text, "  %-*s  %s\n", column, Spelling(flag), Wrap(flag.help, kHelpWidth, column + 4));
+  }
+  if (!command.examples.empty()) text += "\nExamples:\n";
+  for (const std::string& example : command.examples) absl::StrAppend(&text, "  ", example, "\n");
+  return text;
+}
+
+std::string ProgramHelp(const std::vector<Command>& commands) {
+  std::string text =
+      "memtrace says what filled a PyTorch program's memory, and which line did it.\n\n"
+      "Usage: memtrace COMMAND [OPTIONS]\n\nCommands:\n";
+  for (const Command& command : commands) absl::StrAppendFormat(&text, "  %-8s %s\n", command.name, command.summary);
+  text += "\nOptions:\n  -h, --help  Show this help. Each command has its own.\n  --version   Show the version.\n";
+  text += "\nExamples:\n";
+  for (const Command& command : commands) {
+    if (!command.examples.empty()) absl::StrAppend(&text, "  ", command.examples.front(), "\n");
+  }
+  return text +
+         "\nExit status: 0 fine; 1 `check` found a regression; 2 bad usage, or input that cannot be read or judged.\n";
+}
+
+absl::StatusOr<int> Print(const std::string& text) {
+  MEMTRACE_RETURN_IF_ERROR(PrintResult(text));
+  return kExitOk;
+}
+
+absl::StatusOr<int> Dispatch(std::span<const std::string> words) {
+  const std::vector<Command> commands = Commands();
+  if (words.empty()) {
+    static_cast<void>(std::fputs(ProgramHelp(commands).c_str(), stderr));
+    return kExitError;
+  }
+  if (words[0] == "--version" || words[0] == "-V") return Print("memtrace " MEMTRACE_VERSION "\n");
+  const bool help = words[0] == "--help" || words[0] == "-h" || words[0] == "help";
+  if (help && words.size() == 1) return Print(ProgramHelp(commands));
+
+  const std::string& name = words[help ? 1 : 0];
+  const auto command = std::find_if(commands.begin(), commands.end(), [&](const auto& c) { return c.name == name; });
+  if (command == commands.end()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("unknown command '", name, "'", Suggestion(name, commands, ""), "; see `memtrace --help`"));
+  }
+  if (help) return Print(CommandHelp(*command));
+  MEMTRACE_ASSIGN_OR_RETURN(const Arguments arguments, ParseArguments(*command, words.subspan(1)));
+  return arguments.Has("help") ? Print(CommandHelp(*command)) : command->run(arguments);
+}
+
+}  // namespace
+
+std::optional<std::string> Arguments::Value(std::string_view flag) const {
+  const auto found = flags.find(flag);
+  return found == flags.end() ? std::nullopt : std::optional(found->second.back());
+}
+
+std::vector<std::string> Arguments::Values(std::string_view flag) const {
+  const auto found = flags.find(flag);
+  return found == flags.end() ? std::vector<std::string>() : found->second;
+}
+
+absl::StatusOr<Arguments> ParseArguments(const Command& command, std::span<const std::string> words) {
+  Arguments arguments;
+  bool flags_ended = false;
+  for (std::size_t i = 0; i < words.size(); ++i) {
+    const std::string& word = words[i];
+    if (flags_ended || word.size() < 2 || word[0] != '-') {
+      arguments.operands.push_back(word);
+      flags_ended = flags_ended || command.operands_end_flags;
+      continue;
+    }
+    if (word == "--") {
+      flags_ended = true;
+      continue;
+    }
+    if (word == "--help" || word == "-h") {
+      arguments.flags["help"].emplace_back();
+      break;
+    }
+    const std::size_t equals = word.find('=');
+    const std::string typed = word.substr(0, equals);
+    const auto flag = std::find_if(command.flags.begin(), command.flags.end(), [&](const Flag& f) {
+      return typed == "--" + f.name || typed == std::string{'-', f.letter};
+    });
+    if (flag == command.flags.end()) {
+      const std::string bare = typed.substr(typed.starts_with("--") ? 2 : 1);
+      return UsageError(command, "unknown option " + typed + Suggestion(bare, command.flags, "--"));
+    }
+    std::vector<std::string>& values = arguments.flags[flag->name];
+    if (flag->value.empty()) {
+      if (equals != std::string::npos) return UsageError(command, typed + " takes no value");
+      values.emplace_back();
+    } else if (equals != std::string::npos) {
+      values.push_back(word.substr(equals + 1));
+    } else if (i + 1 < words.size() && !words[i + 1].starts_with("--")) {
+      values.push_back(words[++i]);
+    } else {
+      return UsageError(command, absl::StrCat(typed, " needs a value: ", flag->value));
+    }
+  }
+  return arguments;
+}
+
+int RunCommandLine(std::span<const std::string> words) {
+  const absl::StatusOr<int> status = Dispatch(words);
+  if (status.ok()) return *status;
+  PrintNotice(std::string(status.status().message()));
+  return kExitError;
+}
+
+}  // namespace memtrace

@@ -1,0 +1,174 @@
+// The report model: what analyses write and views render. Plain values, with no tie to a trace.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "format/trace_format.h"
+#include "reporting/model/site.h"
+#include "reporting/read/process_info.h"
+
+namespace memtrace {
+
+enum class Category : std::uint8_t { kParameters, kGradients, kOptimizer, kActivations, kInputs, kTemporaries, kOther };
+inline constexpr std::array<std::string_view, 7> kCategoryNames = {
+    "parameters", "gradients", "optimizer", "activations", "inputs", "temporaries", "other"};
+using CategoryBytes = std::array<std::int64_t, kCategoryNames.size()>;  // by Category
+
+struct StackUsage {
+  Stack stack;
+  std::int64_t bytes = 0;
+  std::int64_t count = 0;
+};
+
+// Bytes under one name: a function, a file, a module class.
+struct GroupUsage {
+  std::string label;
+  std::int64_t bytes = 0;
+  std::int64_t count = 0;
+};
+
+struct SiteUsage {
+  Site site;
+  std::int64_t bytes = 0;
+  std::int64_t count = 0;
+  std::vector<GroupUsage> origins;  // the forward lines of what was allocated in backward, largest first
+  std::vector<StackUsage> stacks;   // largest first; only with ReportOptions::stacks
+};
+
+// What was alive on one device at one instant.
+struct Holding {
+  std::int64_t bytes = 0;
+  Nanos time = 0;
+  std::int64_t tick = 0;  // see Instant
+  // Largest first, and sums to `bytes`. If the instant's detail was dropped, these are the sites of the highest instant
+  // that remains, Site::Unknown() holds the difference, and `sites_exact` is false.
+  std::vector<SiteUsage> sites;
+  bool sites_exact = true;
+  std::vector<GroupUsage> groups;  // largest first; only with ReportOptions::group_by
+  CategoryBytes categories{};      // sums to `bytes`: what no analysis claims is "other"
+  std::optional<std::int64_t> step;
+  std::string phase;  // "forward", "backward", "optimizer"; empty if not known
+};
+
+// One device, for one process or for a host's processes together.
+struct DeviceUsage {
+  int device = format::kCpuDevice;
+  std::string name;  // "cpu", "cuda:0"
+  std::string uuid;
+  std::string card;
+  std::int64_t capacity = -1;
+
+  Holding peak;
+  std::int64_t allocations = 0;
+  std::int64_t allocated_bytes = 0;
+  std::array<std::int64_t, format::kGaugeCount> gauge_peaks{};  // each at its own instant
+
+  // For a process.
+  Holding gated_peak;                 // without shared memory received from other processes
+  std::optional<Holding> host_share;  // its part of the host's peak, if others use the device too
+  std::optional<Holding> at_end;      // if it did not reach its exit
+
+  // For a host.
+  std::string host;
+  std::int64_t process_count = 0;
+  std::string peak_caveat;  // empty if the peak is exact; else why it is only a bound
+
+  [[nodiscard]] std::int64_t gauge_peak(format::Gauge gauge) const {
+    return gauge_peaks[static_cast<std::size_t>(gauge)];
+  }
+};
+
+struct Oom {
+  std::int64_t ordinal = 0;  // the OomEvent's; the latest one's where `repeats` is over 1
+  std::string device;
+  Nanos time = 0;
+  std::int64_t requested_bytes = 0;
+  std::int64_t live_bytes = 0;
+  format::OomCause cause = format::OomCause::kAllocator;
+  std::int64_t reserved_bytes = -1;
+  std::int64_t device_free_bytes = -1;
+  std::int64_t repeats = 1;
+  Site site;
+  Stack stack;
+  std::optional<Holding> live;  // absent if that detail was dropped
+};
+
+struct Finding {
+  std::string kind;    // "leak", "outside_tensors", ...
+  std::string device;  // empty if it concerns none
+  std::optional<Site> site;
+  std::optional<std::int64_t> bytes_per_step;
+  std::string message;                          // whole sentences
+  double importance = 0;                        // the report lists the highest first
+  std::map<std::string, std::int64_t> figures;  // further keys of its JSON object
+  // Into Report::processes; set when processes' findings of one kind, device and site become one.
+  std::vector<std::size_t> processes;
+};
+
+// All the spans of one name, on one device.
+struct RegionUsage {
+  std::string name;
+  std::string device;
+  std::int64_t spans = 0;
+  std::int64_t start_bytes = 0;  // gated, when the span with the peak began
+  Holding peak;
+};
+
+enum class Ending : std::uint8_t {
+  kExited,
+  kExec,     // carried on as another program, which has its own trace
+  kRunning,  // still alive
+  kDied,     // did not reach its exit
+};
+
+struct ProcessReport {
+  ProcessInfo info;
+  std::map<std::string, std::string> facts;  // "threads", "cuda_backend", ...
+  Ending ending = Ending::kDied;
+  std::optional<std::int64_t> exit_status;            // set if and only if it exited
+  std::optional<std::int64_t> immediate_exit_status;  // what a process that left by _exit passed
+  std::optional<Stack> last_stack;                    // of its last allocation, if it died or is running
+  Nanos end_time = 0;
+  std::int64_t events = 0;
+  std::int64_t dropped_events = 0;  // those among `events` whose detail is gone
+  bool complete = true;
+  std::vector<std::string> problems;
+
+  std::int64_t rss_peak_bytes = 0;
+  std::vector<DeviceUsage> devices;  // the CPU, then cards by ordinal
+  std::vector<Oom> ooms;             // oldest first
+  std::vector<Finding> findings;
+  std::int64_t steps = 0;
+  std::vector<RegionUsage> regions;
+
+  // "rank 3", "worker 4242", "process 4242".
+  [[nodiscard]] std::string Label() const;
+  [[nodiscard]] const DeviceUsage* FindDevice(int device) const;
+  DeviceUsage* FindDevice(int device);
+};
+
+struct HostReport {
+  std::string name;
+  std::vector<DeviceUsage> devices;  // cards are told apart by UUID
+  std::int64_t retired_workers = 0;
+};
+
+struct Report {
+  std::string run;
+  bool complete = true;
+  std::vector<std::string> problems;  // why it is not complete, and what could not be seen
+  std::vector<std::string> notes;     // what else limits the figures, such as dropped detail
+  std::int64_t steps = 0;             // the most of any main process
+  std::vector<DeviceUsage> devices;   // each from the host where its peak is highest
+  std::vector<HostReport> hosts;
+  std::vector<ProcessReport> processes;  // in the order of Run::processes
+  std::vector<Finding> findings;         // most important first
+};
+
+}  // namespace memtrace

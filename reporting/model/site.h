@@ -1,0 +1,48 @@
+// Places in the traced program's code.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace memtrace {
+
+struct Location {
+  // As shown: relative to the process's folder or its script's, or to site-packages. A native frame's is its binary.
+  std::string file;
+  // The same from whichever folder the program is run and wherever it is checked out. Never absolute.
+  std::string project_file;
+  std::string path;       // as recorded
+  std::int64_t line = 0;  // 0 for a native frame
+  std::string function;   // demangled
+  std::string class_name;
+  std::string source;
+  bool native = false;
+  bool own = false;  // the user's own code
+
+  // "train.py:42", or "libfoo.so:function" for a native frame.
+  [[nodiscard]] std::string Label() const;
+  bool operator==(const Location&) const = default;
+};
+
+// The innermost frame of the user's own code in a stack, or else the innermost there is.
+struct Site : Location {
+  // Stays the same when lines shift or the checkout moves. Sites that differ in `via` have different ids.
+  std::string id;
+  // The innermost frame below the site in a package other than torch.
+  std::optional<Location> via;
+
+  // Stands for bytes whose stack is not known.
+  static Site Unknown();
+  bool operator==(const Site&) const = default;
+};
+
+struct Stack {
+  std::vector<Location> frames;    // outermost first; Python and C++ merged in call order
+  bool native_is_earlier = false;  // the C++ frames were taken for an earlier block
+
+  bool operator==(const Stack&) const = default;
+};
+
+}  // namespace memtrace

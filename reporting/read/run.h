@@ -1,0 +1,50 @@
+// From what the user typed as RUN to the trace files of each process. Only headers are read.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "reporting/read/process_info.h"
+
+namespace memtrace {
+
+struct TraceFileEntry {
+  std::string path;
+  std::int64_t index = 0;
+  Nanos time = 0;          // of its opening
+  std::int64_t bytes = 0;  // on disk
+};
+
+struct ProcessTrace {
+  ProcessInfo info;
+  std::vector<TraceFileEntry> files;  // by index; never empty
+  bool replaced_by_exec = false;      // a later trace has the same pid and start
+  bool running = false;               // alive on this machine when the run was opened
+};
+
+struct RetiredWorkers {
+  std::string host;
+  std::int64_t workers = 0;
+  std::int64_t bytes = 0;
+};
+
+struct Run {
+  std::string name;
+  std::vector<std::string> paths;       // the files and run folders that were taken
+  std::vector<ProcessTrace> processes;  // main processes by rank, then workers
+  std::vector<RetiredWorkers> retired;
+  std::vector<std::string> unreadable;  // sentences on traces of which nothing could be read
+  std::vector<std::string> notices;     // for stderr, such as which run was the newest
+};
+
+inline constexpr const char* kDefaultRunFolder = "memtrace-out";
+
+// Each path is a trace file, a run's folder or a folder of runs; no path means kDefaultRunFolder. Several are merged.
+absl::StatusOr<Run> OpenRun(const std::vector<std::string>& paths);
+
+// The traces under `out_folder` that descend from one launch. NotFound if there are none.
+absl::StatusOr<Run> OpenLaunch(const std::string& out_folder, const std::string& launch);
+
+}  // namespace memtrace

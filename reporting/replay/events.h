@@ -1,0 +1,105 @@
+// The rows of a trace as typed values. Sizes are bytes, and -1 is "not known" where a comment says so.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "format/trace_format.h"
+#include "reporting/read/process_info.h"
+#include "reporting/replay/definitions.h"
+
+namespace memtrace {
+
+// A point in one process's replay.
+struct Instant {
+  Nanos time = 0;
+  // Rises by one with each allocation, free and reopening that is replayed, so it orders what `time` cannot.
+  std::int64_t tick = 0;
+};
+
+struct Block {
+  std::int64_t size = 0;  // of all `count` blocks together
+  std::int64_t key = 0;   // device address, or identity of shared memory; else 0
+  Instant born;           // from an opening: the true time, and the opening's tick
+  Instant freed;          // set in OnFree, and in a Snapshot once the block was freed; else tick is 0
+  std::int64_t count = 1;
+  Nanos youngest = 0;       // birth of a group's youngest block
+  std::uint32_t index = 0;  // dense, for a SideTable; another block may take it after the free
+  ContextId context = 0;
+  ContextId saved_at = 0;  // where it was first saved for backward
+  std::int32_t thread = 0;
+  // Belongs to the categories analysis, which may set it in any callback. Snapshots keep it.
+  mutable std::uint32_t label = 0;
+  std::int8_t device = format::kCpuDevice;
+  format::Kind kind = format::Kind::kOwned;
+  std::uint8_t marks = 0;  // format::kMark*
+  bool grouped = false;    // blocks that an opening summed, or one freed from among them (`index` is the group's)
+
+  [[nodiscard]] format::Gauge gauge() const { return format::GaugeOf(kind); }
+  [[nodiscard]] bool is_tensor() const { return gauge() == format::Gauge::kTensors; }
+  [[nodiscard]] bool saved() const { return (marks & format::kMarkSaved) != 0; }
+  [[nodiscard]] bool parameter() const { return (marks & format::kMarkParameter) != 0; }
+  [[nodiscard]] bool CountsIn(format::Gauge in) const {
+    return in == format::Gauge::kGated ? format::IsGated(kind) : gauge() == in;
+  }
+};
+
+struct OomEvent {
+  std::int64_t ordinal = 0;  // counts this replay's OnOom calls from 0
+  Nanos time = 0;
+  int device = format::kCpuDevice;
+  ContextId context = 0;
+  std::int64_t requested = 0;
+  std::int64_t live = 0;
+  format::OomCause cause = format::OomCause::kAllocator;
+  std::int64_t reserved = -1;     // or -1
+  std::int64_t device_free = -1;  // or -1
+  std::int64_t repeats = 1;
+  bool in_gap = false;  // known only from a later opening: the live blocks are not those of that moment
+};
+
+// Each field may be -1.
+struct MemorySample {
+  std::int64_t anon = -1;
+  std::int64_t file = -1;
+  std::int64_t shared = -1;
+  std::int64_t rss_peak = -1;
+  std::int64_t private_bytes = -1;
+  std::int64_t malloc_used = -1;
+  std::int64_t malloc_free = -1;
+  std::int64_t limit = -1;
+  std::int64_t own = -1;
+};
+
+struct Region {
+  std::int64_t id = 0;
+  std::string name;
+  Nanos begin = 0;
+};
+
+// Over the whole process, gaps included.
+struct Counts {
+  std::int64_t events = 0;          // allocations and frees
+  std::int64_t backward_calls = 0;  // without nested ones
+  std::int64_t step_marks = 0;
+  std::int64_t ooms = 0;
+
+  bool operator==(const Counts&) const = default;
+};
+
+// Detail that the size cap dropped, or that is missing, before a file's opening.
+struct Gap {
+  Nanos begin = 0;
+  Nanos end = 0;
+  Counts missed;
+};
+
+struct Opening {
+  std::int64_t file_index = 0;
+  // The live blocks were replaced by the opening's, with no OnFree or OnAlloc, so data kept by Block::index is void.
+  // True for the first file, after a gap, and while some blocks are known only as groups.
+  bool reloaded = false;
+  const Gap* gap = nullptr;  // null if nothing was missed
+};
+
+}  // namespace memtrace

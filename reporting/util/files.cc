@@ -1,0 +1,190 @@
+#include "reporting/util/files.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <filesystem>
+#include <system_error>
+
+#include "absl/strings/str_cat.h"
+#include "reporting/util/status.h"
+#include "reporting/util/text.h"
+
+namespace memtrace {
+namespace {
+
+constexpr std::size_t kChunk = std::size_t{1} << 16;
+
+}  // namespace
+
+absl::Status FileError(const std::string& path, int error_number) {
+  const std::string message = path + ": " + std::generic_category().message(error_number);
+  return error_number == ENOENT ? absl::NotFoundError(message) : absl::UnavailableError(message);
+}
+
+absl::StatusOr<std::unique_ptr<InputFile>> InputFile::Open(const std::string& path) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return FileError(path, errno);
+  std::unique_ptr<InputFile> file(new InputFile(path, descriptor));
+
+  // A pipe cannot be peeked at, so it goes through zlib, which passes plain text on as it is.
+  std::array<char, 2> magic{};
+  const ssize_t peeked = pread(descriptor, magic.data(), magic.size(), 0);
+  if (peeked < 0 && errno != ESPIPE) return FileError(path, errno);
+  if (peeked < 0 || std::string_view(magic.data(), magic.size()) == "\x1f\x8b") {
+    file->gzip_ = gzdopen(descriptor, "rb");
+    if (file->gzip_ == nullptr) return FileError(path, ENOMEM);
+  }
+
+  std::string start(3, '\0');
+  MEMTRACE_ASSIGN_OR_RETURN(const std::size_t got, file->Read(start.data(), start.size()));
+  start.resize(got);
+  if (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff")) {
+    return absl::InvalidArgumentError(path + ": the file is UTF-16; save it as UTF-8");
+  }
+  if (start != "\xef\xbb\xbf" && !file->Unread(got)) file->held_ = start;
+  return file;
+}
+
+InputFile::~InputFile() {
+  if (gzip_ != nullptr) {
+    gzclose(gzip_);
+  } else {
+    close(descriptor_);
+  }
+}
+
+absl::StatusOr<std::size_t> InputFile::ReadSome(char* into, std::size_t size) {
+  if (!held_.empty()) {
+    size = held_.copy(into, size);
+    held_.erase(0, size);
+    return size;
+  }
+  if (gzip_ != nullptr) {
+    const int got = gzread(gzip_, into, static_cast<unsigned>(std::min(size, kChunk)));
+    if (got > 0) return static_cast<std::size_t>(got);
+    int code = Z_OK;
+    gzerror(gzip_, &code);
+    if (code == Z_ERRNO) return FileError(path_, errno);
+    damaged_ = code != Z_OK;
+    return 0;
+  }
+  ssize_t got = 0;
+  do {
+    got = pread(descriptor_, into, size, offset_);
+  } while (got < 0 && errno == EINTR);
+  if (got < 0) return FileError(path_, errno);
+  offset_ += got;
+  return static_cast<std::size_t>(got);
+}
+
+absl::StatusOr<std::size_t> InputFile::Read(char* into, std::size_t size) {
+  std::size_t filled = 0;
+  while (filled < size) {
+    MEMTRACE_ASSIGN_OR_RETURN(const std::size_t got, ReadSome(into + filled, size - filled));
+    if (got == 0) break;
+    filled += got;
+  }
+  return filled;
+}
+
+bool InputFile::Unread(std::size_t size) {
+  if (gzip_ != nullptr) return false;
+  offset_ -= static_cast<std::int64_t>(size);
+  return true;
+}
+
+std::int64_t InputFile::stored_offset() const {
+  return gzip_ != nullptr ? std::max<std::int64_t>(gzoffset(gzip_), 0) : offset_;
+}
+
+absl::StatusOr<std::string> ReadWholeFile(const std::string& path, std::size_t max_bytes) {
+  MEMTRACE_ASSIGN_OR_RETURN(const std::unique_ptr<InputFile> file, InputFile::Open(path));
+  std::string text;
+  for (std::size_t got = kChunk; got == kChunk;) {
+    const std::size_t before = text.size();
+    text.resize(before + kChunk);
+    MEMTRACE_ASSIGN_OR_RETURN(got, file->Read(text.data() + before, kChunk));
+    text.resize(before + got);
+    if (text.size() > max_bytes) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat(path, ": larger than the limit of ", FormatBytes(static_cast<std::int64_t>(max_bytes))));
+    }
+  }
+  if (file->damaged()) return absl::DataLossError(path + ": the gzip data is cut short or damaged");
+  return text;
+}
+
+absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::string& path) {
+  std::unique_ptr<OutputFile> file(new OutputFile);
+  file->path_ = path;
+  struct stat existing {};
+  const bool exists = stat(path.c_str(), &existing) == 0;
+  // /dev/stdout may lead to a regular file that the shell holds open, which a rename would take from under it.
+  const bool names_descriptor =
+      path.starts_with("/dev/std") || path.starts_with("/dev/fd/") || path.starts_with("/proc/");
+  if (exists && (!S_ISREG(existing.st_mode) || names_descriptor)) {
+    file->descriptor_ = open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
+    if (file->descriptor_ < 0) return FileError(path, errno);
+    return file;
+  }
+  std::error_code error;
+  file->target_ = exists ? std::filesystem::canonical(path, error).string() : path;
+  if (error) return FileError(path, error.value());
+  for (int attempt = 0; file->descriptor_ < 0; ++attempt) {
+    const std::string temporary =
+        std::filesystem::path(file->target_).replace_filename(absl::StrCat(".memtrace-", getpid(), "-", attempt));
+    file->descriptor_ = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (file->descriptor_ < 0 && errno != EEXIST) return FileError(path, errno);
+    file->temporary_ = temporary;
+  }
+  if (exists) fchmod(file->descriptor_, existing.st_mode & 0777);
+  return file;
+}
+
+OutputFile::~OutputFile() {
+  if (descriptor_ >= 0) close(descriptor_);
+  if (descriptor_ >= 0 && !temporary_.empty()) unlink(temporary_.c_str());
+}
+
+void OutputFile::Write(std::string_view bytes) {
+  buffer_ += bytes;
+  if (buffer_.size() >= kChunk) Flush();
+}
+
+void OutputFile::Flush() {
+  for (std::string_view left = buffer_; !left.empty() && error_ == 0;) {
+    const ssize_t written = write(descriptor_, left.data(), left.size());
+    if (written >= 0) {
+      left.remove_prefix(static_cast<std::size_t>(written));
+    } else if (errno != EINTR) {
+      error_ = errno;
+    }
+  }
+  buffer_.clear();
+}
+
+absl::Status OutputFile::Commit() {
+  Flush();
+  if (error_ == 0 && !temporary_.empty()) {
+    if (fsync(descriptor_) != 0 || rename(temporary_.c_str(), target_.c_str()) != 0) {
+      error_ = errno;
+    } else {
+      temporary_.clear();
+    }
+  }
+  return error_ == 0 ? absl::OkStatus() : FileError(path_, error_);
+}
+
+absl::Status WriteFileAtomically(const std::string& path, std::string_view bytes) {
+  MEMTRACE_ASSIGN_OR_RETURN(const std::unique_ptr<OutputFile> file, OutputFile::Create(path));
+  file->Write(bytes);
+  return file->Commit();
+}
+
+}  // namespace memtrace

@@ -1,0 +1,141 @@
+#include "reporting/util/text.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+
+namespace memtrace {
+namespace {
+
+bool IsContinuation(char c) { return (static_cast<unsigned char>(c) & 0xC0) == 0x80; }
+
+struct CodePoint {
+  std::uint32_t value = 0;
+  std::size_t length = 0;  // 0: not valid UTF-8
+};
+
+CodePoint Decode(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text.front());
+  if (lead < 0x80) return {lead, 1};
+  if (lead < 0xC2 || lead > 0xF4) return {};
+  const std::size_t length = 2U + (lead >= 0xE0 ? 1U : 0U) + (lead >= 0xF0 ? 1U : 0U);
+  if (text.size() < length) return {};
+  std::uint32_t value = lead & (0x7FU >> length);
+  for (std::size_t i = 1; i < length; ++i) {
+    if (!IsContinuation(text[i])) return {};
+    value = value << 6 | (static_cast<unsigned char>(text[i]) & 0x3FU);
+  }
+  constexpr std::array<std::uint32_t, 5> kSmallest = {0, 0, 0x80, 0x800, 0x10000};
+  if (value < kSmallest[length] || value > 0x10FFFF || (value >= 0xD800 && value <= 0xDFFF)) return {};
+  return {value, length};
+}
+
+bool SteersTerminal(std::uint32_t c) {
+  return c < 0x20 || (c >= 0x7F && c <= 0x9F) || (c >= 0x2028 && c <= 0x202E) || (c >= 0x2066 && c <= 0x2069);
+}
+
+std::string Escape(std::string_view text, bool for_terminal) {
+  std::string out;
+  out.reserve(text.size());
+  while (!text.empty()) {
+    const CodePoint point = Decode(text);
+    if (point.length == 0) {
+      absl::StrAppendFormat(&out, "\\x%02x", static_cast<unsigned char>(text.front()));
+    } else if (!for_terminal || !SteersTerminal(point.value)) {
+      out += text.substr(0, point.length);
+    } else if (point.value == '\n') {
+      out += "\\n";
+    } else if (point.value == '\t') {
+      out += ' ';
+    } else if (point.length == 1) {
+      absl::StrAppendFormat(&out, "\\x%02x", point.value);
+    } else {
+      absl::StrAppendFormat(&out, "\\u%04x", point.value);
+    }
+    text.remove_prefix(std::max<std::size_t>(point.length, 1));
+  }
+  return out;
+}
+
+}  // namespace
+
+std::string FormatBytes(std::int64_t bytes) {
+  if (bytes > -1024 && bytes < 1024) return absl::StrCat(bytes, " B");
+  constexpr std::array<const char*, 6> kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  double value = static_cast<double>(bytes) / 1024;
+  std::size_t unit = 0;
+  for (; std::abs(value) >= 1023.5; ++unit) value /= 1024;
+  const int decimals = (std::abs(value) < 9.995 ? 1 : 0) + (std::abs(value) < 99.95 ? 1 : 0);
+  return absl::StrFormat("%.*f %s", decimals, value, kUnits[unit]);
+}
+
+std::string FormatBytesChange(std::int64_t bytes) { return (bytes > 0 ? "+" : "") + FormatBytes(bytes); }
+
+std::string FormatCount(std::int64_t count) {
+  std::string text = absl::StrCat(count);
+  const std::size_t sign = count < 0 ? 1 : 0;
+  for (std::size_t end = text.size(); end > sign + 3; end -= 3) text.insert(end - 3, ",");
+  return text;
+}
+
+std::string FormatDuration(std::int64_t nanoseconds) {
+  const double seconds = static_cast<double>(nanoseconds) / 1e9;
+  if (seconds < 0.9995) return absl::StrFormat("%.0f ms", seconds * 1000);
+  if (seconds < 59.95) return absl::StrFormat("%.1f s", seconds);
+  const std::int64_t whole = std::llround(seconds);
+  if (whole < 3600) return absl::StrFormat("%d min %02d s", whole / 60, whole % 60);
+  return absl::StrFormat("%d h %02d min", whole / 3600, whole / 60 % 60);
+}
+
+std::string FormatPercent(std::int64_t part, std::int64_t whole) {
+  const double percent = whole == 0 ? 0 : 100 * static_cast<double>(part) / static_cast<double>(whole);
+  return percent > 0 && percent < 1 ? "<1%" : absl::StrFormat("%.0f%%", percent);
+}
+
+std::string Counted(std::int64_t count, std::string_view singular, std::string_view plural) {
+  std::string text = FormatCount(count) + " ";
+  if (count != 1 && !plural.empty()) return text.append(plural);
+  return text.append(singular).append(count == 1 ? "" : "s");
+}
+
+std::string ValidUtf8(std::string_view text) { return Escape(text, /*for_terminal=*/false); }
+
+std::string TerminalSafe(std::string_view text) { return Escape(text, /*for_terminal=*/true); }
+
+std::size_t DisplayWidth(std::string_view text) {
+  return text.size() - static_cast<std::size_t>(std::count_if(text.begin(), text.end(), IsContinuation));
+}
+
+std::string Shorten(std::string_view text, std::size_t width) {
+  if (DisplayWidth(text) <= width) return std::string(text);
+  std::size_t end = 0;
+  for (std::size_t kept = 0; kept + 3 < width; ++kept) {
+    ++end;
+    while (end < text.size() && IsContinuation(text[end])) ++end;
+  }
+  return std::string(text.substr(0, end)).append(std::min<std::size_t>(width, 3), '.');
+}
+
+std::string Wrap(std::string_view text, std::size_t width, std::size_t indent) {
+  std::string out;
+  std::size_t column = indent;
+  while (!text.empty()) {
+    const std::string_view word = text.substr(0, text.find(' '));
+    text.remove_prefix(std::min(text.size(), word.size() + 1));
+    if (column > indent && column + 1 + DisplayWidth(word) > width) {
+      out.append("\n").append(indent, ' ');
+      column = indent;
+    } else if (!out.empty()) {
+      out += ' ';
+      ++column;
+    }
+    out += word;
+    column += DisplayWidth(word);
+  }
+  return out;
+}
+
+}  // namespace memtrace

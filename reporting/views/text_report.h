@@ -1,0 +1,21 @@
+// The report as `memtrace report` prints it: one screen, findings first.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+
+#include "reporting/model/report.h"
+#include "reporting/util/terminal.h"
+
+namespace memtrace {
+
+struct TextOptions {
+  Terminal terminal;
+  std::optional<std::size_t> top;  // rows per list; by default as many as fit one screen
+  bool all_processes = false;      // a section for each process
+};
+
+std::string RenderText(const Report& report, const TextOptions& options);
+
+}  // namespace memtrace
