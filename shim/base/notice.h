@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string_view>
+
+#include "shim/base/text.h"
+
+namespace memtrace::shim {
+
+// Writes whole lines to stderr. It drops them rather than block for long, raise a signal or write into a data file.
+void Print(std::string_view lines);
+
+template <typename... Parts>
+void Notice(const Parts&... parts) {
+  Print(Text<2048>::Of("memtrace: ", parts..., '\n').view());
+}
+
+}  // namespace memtrace::shim

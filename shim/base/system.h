@@ -1,0 +1,70 @@
+// Files through plain system calls: libc's wrappers are cancellation points, and other libraries interpose them.
+#pragma once
+
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "shim/base/pages.h"
+
+namespace memtrace::shim {
+
+class KeepErrno {
+ public:
+  KeepErrno() = default;
+  KeepErrno(const KeepErrno&) = delete;
+  KeepErrno& operator=(const KeepErrno&) = delete;
+  ~KeepErrno() { errno = saved_; }
+
+ private:
+  int saved_ = errno;
+};
+
+// An open file. The shim holds one only for a moment, since the program may close or reuse any descriptor.
+class File {
+ public:
+  File(const char* path, int flags);
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+  ~File();
+
+  explicit operator bool() const { return descriptor_ >= 0; }
+  int descriptor() const { return descriptor_; }
+
+  // Each leaves the cause of a failure in errno.
+  [[nodiscard]] bool WriteAt(std::uint64_t offset, std::string_view data) const;
+  [[nodiscard]] bool Truncate(std::uint64_t size) const;
+  [[nodiscard]] std::optional<struct stat> Status() const;
+
+  // Reads until the buffer is full or the file ends.
+  [[nodiscard]] std::string_view Read(std::span<char> buffer) const;
+
+ private:
+  int descriptor_;
+};
+
+// Empty if the file cannot be read.
+std::string_view ReadStart(const char* path, std::span<char> buffer);
+std::string_view ReadLink(const char* path, std::span<char> buffer);
+
+// Appends a regular file of at most `most` bytes to `content`.
+bool AppendFile(const char* path, std::size_t most, PageVector<char>& content);
+
+// Makes a folder and its parents.
+bool MakeFolders(std::string_view path);
+
+// Writes at `offset`, or at the file's position if that is negative, and never raises SIGPIPE or SIGXFSZ.
+long WriteQuietly(int descriptor, std::string_view data, std::int64_t offset);
+
+// Copies from an address that may not be mapped.
+bool ReadIfMapped(const void* address, std::span<std::byte> into);
+
+// strerror, without its locale or malloc.
+std::string_view DescribeError(int error);
+
+}  // namespace memtrace::shim

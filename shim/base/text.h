@@ -1,0 +1,150 @@
+// Text without malloc, iostream or locale.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace memtrace::shim {
+
+// The length of the valid UTF-8 character that `text` starts with, or 0.
+std::size_t Utf8Length(std::string_view text);
+
+// Takes the text up to the first `separator`, and the separator, off `text`.
+constexpr std::string_view TakeUntil(std::string_view& text, char separator) {
+  const std::size_t length = std::min(text.find(separator), text.size());
+  const std::string_view head(text.data(), length);
+  text.remove_prefix(std::min(length + 1, text.size()));
+  return head;
+}
+
+constexpr std::string_view Strip(std::string_view text) {
+  constexpr std::string_view kBlank = " \t\r\n\f";
+  text.remove_prefix(std::min(text.find_first_not_of(kBlank), text.size()));
+  text.remove_suffix(text.size() - (text.find_last_not_of(kBlank) + 1));
+  return text;
+}
+
+constexpr bool Contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+constexpr std::string_view AfterLast(std::string_view text, char separator) {
+  text.remove_prefix(text.rfind(separator) + 1);
+  return text;
+}
+
+constexpr std::string_view BeforeLast(std::string_view text, char separator) {
+  const std::size_t length = text.rfind(separator);
+  return {text.data(), length == std::string_view::npos ? 0 : length};
+}
+
+// The integer that `text` starts with, after any blanks.
+std::optional<std::int64_t> LeadingInteger(std::string_view text);
+
+// Things to append to a Text.
+struct Bytes {  // as "1.50 MiB"
+  std::uint64_t count;
+};
+struct Padded {
+  std::uint64_t value;
+  int digits;
+  int base = 10;
+};
+struct Printable {  // with control characters and invalid UTF-8 as \xNN
+  std::string_view text;
+};
+
+// A string of fixed capacity that always ends in a zero byte. What does not fit is dropped.
+template <std::size_t kCapacity>
+class Text {
+ public:
+  constexpr Text() = default;
+
+  template <typename... Parts>
+  static Text Of(const Parts&... parts) {
+    Text text;
+    text.Add(parts...);
+    return text;
+  }
+
+  template <typename... Parts>
+  Text& Add(const Parts&... parts) {
+    (Put(parts), ...);
+    return *this;
+  }
+
+  void Clear() {
+    size_ = 0;
+    data_[0] = 0;
+  }
+
+  std::string_view view() const { return {data_.data(), size_}; }
+  const char* c_str() const { return data_.data(); }
+  bool empty() const { return size_ == 0; }
+
+ private:
+  void Put(std::string_view text) {
+    const std::size_t count = std::min(text.size(), kCapacity - 1 - size_);
+    std::copy_n(text.data(), count, data_.data() + size_);
+    size_ += count;
+    data_[size_] = 0;
+  }
+
+  void Put(char c) { Put(std::string_view(&c, 1)); }
+
+  template <std::size_t kOther>
+  void Put(const Text<kOther>& other) {
+    Put(other.view());
+  }
+
+  template <std::integral Integer>
+  void Put(Integer value, int base = 10, int digits = 0) {
+    std::array<char, 24> buffer{};
+    const char* end = std::to_chars(buffer.begin(), buffer.end(), value, base).ptr;
+    for (auto length = end - buffer.data(); length < digits; ++length) Put('0');
+    Put(std::string_view(buffer.data(), end));
+  }
+
+  void Put(Padded number) { Put(number.value, number.base, number.digits); }
+
+  void Put(Bytes bytes) {
+    constexpr std::array<std::string_view, 6> kUnits = {" B", " KiB", " MiB", " GiB", " TiB", " PiB"};
+    std::size_t unit = 0;
+    while (unit + 1 < kUnits.size() && bytes.count >> (10 * (unit + 1)) != 0) ++unit;
+    if (unit == 0) {
+      Add(bytes.count, kUnits[0]);
+      return;
+    }
+    const std::uint64_t hundredths = (((bytes.count >> (10 * (unit - 1))) * 100) + 512) / 1024;
+    Add(hundredths / 100, '.', Padded{hundredths % 100, 2}, kUnits[unit]);
+  }
+
+  void Put(Printable printable) {
+    for (std::string_view rest = printable.text; !rest.empty();) {
+      const auto first = static_cast<unsigned char>(rest[0]);
+      std::size_t length = Utf8Length(rest);
+      const bool control =
+          first < 0x20 || first == 0x7f || (length == 2 && first == 0xc2 && static_cast<unsigned char>(rest[1]) < 0xa0);
+      if (length == 0 || control) {
+        Add("\\x", Padded{first, 2, 16});
+        length = 1;
+      } else {
+        Put(std::string_view(rest.data(), length));
+      }
+      rest.remove_prefix(length);
+    }
+  }
+
+  std::array<char, kCapacity> data_{};
+  std::size_t size_ = 0;
+};
+
+using Path = Text<4096>;
+
+}  // namespace memtrace::shim
