@@ -14,6 +14,7 @@ add_project_arguments('-DMEMTRACE_VERSION="@0@"'.format(meson.project_version())
 # Includes are written from the root: "shim/...", "reporting/...", "format/...".
 root_include = include_directories('.')
 
+subdir('cuda')
 subdir('shim')
 subdir('reporting')
 if get_option('tests')

@@ -1,0 +1,15 @@
+# Only the CUPTI part and the tests need NVIDIA's headers. No CUDA library is ever linked.
+cuda_headers = dependency('', required: false)
+if get_option('cupti').allowed()
+  found = run_command('sh', files('find_headers.sh'), meson.project_source_root(), check: false)
+  if found.returncode() == 0
+    flags = []
+    foreach folder : found.stdout().strip().split('\n')
+      flags += '-isystem' + folder
+    endforeach
+    cuda_headers = declare_dependency(compile_args: flags)
+  elif get_option('cupti').enabled()
+    error('CUPTI\'s headers were not found: set CUDA_HOME to the CUDA toolkit, or pass -Dcupti=disabled')
+  endif
+endif
+summary('CUPTI', cuda_headers.found(), bool_yn: true)

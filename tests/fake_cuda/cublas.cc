@@ -1,0 +1,66 @@
+// cuBLAS without the arithmetic. Like the real one, a handle holds device memory that it takes straight from the
+// driver.
+#include <cstddef>
+
+#include "tests/fake_cuda/stubs.h"
+
+extern "C" {
+
+int cuMemAlloc_v2(void** address, std::size_t size);
+int cuMemFree_v2(void* address);
+
+int cublasCreate_v2(void** handle) {
+  constexpr std::size_t kHandleBytes = std::size_t{4} << 20;
+  constexpr int kAllocFailed = 3;
+  return cuMemAlloc_v2(handle, kHandleBytes) == 0 ? 0 : kAllocFailed;
+}
+
+int cublasDestroy_v2(void* handle) { return cuMemFree_v2(handle); }
+
+int cublasGetMathMode(void* /*handle*/, int* mode) { return *mode = 0; }
+int cublasGetPointerMode_v2(void* /*handle*/, int* mode) { return *mode = 0; }
+
+int cublasLtMatmulAlgoGetHeuristic(void* /*handle*/, void* /*operation*/, void* /*a*/, void* /*b*/, void* /*c*/,
+                                   void* /*d*/, void* /*preference*/, int /*wanted*/, void* /*results*/, int* found) {
+  *found = 1;
+  return 0;
+}
+
+}  // extern "C"
+
+FAKE_CUDA_CREATES(cublasLtCreate)
+FAKE_CUDA_CREATES(cublasLtMatmulDescCreate)
+FAKE_CUDA_CREATES(cublasLtMatmulPreferenceCreate)
+FAKE_CUDA_CREATES(cublasLtMatrixLayoutCreate)
+
+FAKE_CUDA_SUCCEEDS(cublasDdot_v2)
+FAKE_CUDA_SUCCEEDS(cublasSdot_v2)
+FAKE_CUDA_SUCCEEDS(cublasDotEx)
+FAKE_CUDA_SUCCEEDS(cublasCgemmStridedBatched)
+FAKE_CUDA_SUCCEEDS(cublasCgemm_v2)
+FAKE_CUDA_SUCCEEDS(cublasDgemmStridedBatched)
+FAKE_CUDA_SUCCEEDS(cublasDgemm_v2)
+FAKE_CUDA_SUCCEEDS(cublasSgemmStridedBatched)
+FAKE_CUDA_SUCCEEDS(cublasSgemm_v2)
+FAKE_CUDA_SUCCEEDS(cublasZgemmStridedBatched)
+FAKE_CUDA_SUCCEEDS(cublasZgemm_v2)
+FAKE_CUDA_SUCCEEDS(cublasCgemv_v2)
+FAKE_CUDA_SUCCEEDS(cublasDgemv_v2)
+FAKE_CUDA_SUCCEEDS(cublasSgemv_v2)
+FAKE_CUDA_SUCCEEDS(cublasZgemv_v2)
+FAKE_CUDA_SUCCEEDS(cublasGemmEx)
+FAKE_CUDA_SUCCEEDS(cublasGemmStridedBatchedEx)
+FAKE_CUDA_SUCCEEDS(cublasSgemmEx)
+FAKE_CUDA_SUCCEEDS(cublasLtDestroy)
+FAKE_CUDA_SUCCEEDS(cublasLtMatmul)
+FAKE_CUDA_SUCCEEDS(cublasLtMatmulDescDestroy)
+FAKE_CUDA_SUCCEEDS(cublasLtMatmulDescSetAttribute)
+FAKE_CUDA_SUCCEEDS(cublasLtMatmulPreferenceDestroy)
+FAKE_CUDA_SUCCEEDS(cublasLtMatmulPreferenceSetAttribute)
+FAKE_CUDA_SUCCEEDS(cublasLtMatrixLayoutDestroy)
+FAKE_CUDA_SUCCEEDS(cublasLtMatrixLayoutSetAttribute)
+FAKE_CUDA_SUCCEEDS(cublasSetMathMode)
+FAKE_CUDA_SUCCEEDS(cublasSetPointerMode_v2)
+FAKE_CUDA_SUCCEEDS(cublasSetSmCountTarget)
+FAKE_CUDA_SUCCEEDS(cublasSetStream_v2)
+FAKE_CUDA_SUCCEEDS(cublasSetWorkspace_v2)

@@ -1,0 +1,128 @@
+// CUPTI's callback API for the driver domain, as cupti_callbacks.h documents it: one subscriber at a time, called on
+// the thread of the driver call, on entry and on exit, for the callback ids that it enabled.
+#include <cupti.h>
+
+#include <bitset>
+#include <cstdlib>
+#include <mutex>
+
+#include "tests/fake_cuda/machine.h"
+
+namespace fake_cuda {
+namespace {
+
+struct Subscriber {
+  CUpti_CallbackFunc callback = nullptr;
+  void* userdata = nullptr;
+  std::bitset<CUPTI_DRIVER_TRACE_CBID_SIZE> enabled;
+};
+
+std::mutex mutex;
+Subscriber* subscriber = nullptr;
+
+bool IsCurrent(CUpti_SubscriberHandle handle) {
+  return handle != nullptr && reinterpret_cast<Subscriber*>(handle) == subscriber;
+}
+
+void Deliver(std::uint32_t callback_id, const char* name, const void* parameters, CUresult* result,
+             std::uint64_t* correlation) {
+  Subscriber target;
+  {
+    const std::lock_guard lock(mutex);
+    if (subscriber == nullptr || !subscriber->enabled[callback_id]) return;
+    target = *subscriber;
+  }
+  CUpti_CallbackData data{};
+  data.callbackSite = result == nullptr ? CUPTI_API_ENTER : CUPTI_API_EXIT;
+  data.functionName = name;
+  data.functionParams = parameters;
+  data.functionReturnValue = result;
+  data.context = ContextOf(CurrentDevice());
+  data.correlationData = correlation;
+  target.callback(target.userdata, CUPTI_CB_DOMAIN_DRIVER_API, callback_id, &data);
+}
+
+CUptiResult Subscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void* userdata) {
+  if (handle == nullptr) return CUPTI_ERROR_INVALID_PARAMETER;
+  const std::lock_guard lock(mutex);
+  if (subscriber != nullptr || std::getenv("FAKE_GPU_CUPTI_TAKEN") != nullptr) {
+    return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+  }
+  // Never freed, so that a stale handle is never taken for a later subscriber's.
+  subscriber = new Subscriber{callback, userdata, {}};
+  *handle = reinterpret_cast<CUpti_SubscriberHandle>(subscriber);
+  Observe(Deliver);
+  return CUPTI_SUCCESS;
+}
+
+}  // namespace
+
+extern "C" {
+
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void* userdata) {
+  return Subscribe(handle, callback, userdata);
+}
+
+#if CUDA_VERSION >= 13000
+CUptiResult cuptiSubscribe_v2(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void* userdata,
+                              CUpti_SubscriberParams* /*pParams*/) {
+  return Subscribe(handle, callback, userdata);
+}
+#endif
+
+CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
+  const std::lock_guard lock(mutex);
+  if (!IsCurrent(handle)) return CUPTI_ERROR_INVALID_PARAMETER;
+  subscriber = nullptr;
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiFinalize() {
+  const std::lock_guard lock(mutex);
+  subscriber = nullptr;
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle handle, CUpti_CallbackDomain domain,
+                                CUpti_CallbackId cbid) {
+  const std::lock_guard lock(mutex);
+  if (!IsCurrent(handle)) return CUPTI_ERROR_INVALID_PARAMETER;
+  if (domain != CUPTI_CB_DOMAIN_DRIVER_API) return CUPTI_SUCCESS;
+  if (cbid >= subscriber->enabled.size()) return CUPTI_ERROR_INVALID_PARAMETER;
+  subscriber->enabled[cbid] = enable != 0;
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiEnableDomain(uint32_t enable, CUpti_SubscriberHandle handle, CUpti_CallbackDomain domain) {
+  const std::lock_guard lock(mutex);
+  if (!IsCurrent(handle)) return CUPTI_ERROR_INVALID_PARAMETER;
+  if (domain != CUPTI_CB_DOMAIN_DRIVER_API) return CUPTI_SUCCESS;
+  subscriber->enabled.reset();
+  if (enable != 0) subscriber->enabled.set();
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetVersion(uint32_t* version) {
+  *version = CUPTI_API_VERSION;
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetResultString(CUptiResult /*result*/, const char** str) {
+  *str = "refused by the stand-in for CUPTI";
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain /*domain*/, uint32_t /*cbid*/, const char** name) {
+  *name = nullptr;
+  return CUPTI_ERROR_INVALID_PARAMETER;
+}
+
+CUptiResult cuptiGetDeviceId(CUcontext context, uint32_t* deviceId) {
+  const int device = context == nullptr ? CurrentDevice() : DeviceOf(context);
+  if (device < 0) return CUPTI_ERROR_INVALID_DEVICE;
+  *deviceId = device;
+  return CUPTI_SUCCESS;
+}
+
+}  // extern "C"
+}  // namespace fake_cuda

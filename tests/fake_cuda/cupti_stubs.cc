@@ -1,0 +1,14 @@
+// What torch.profiler asks of CUPTI besides callbacks. No activity is ever recorded.
+#include "tests/fake_cuda/stubs.h"
+
+FAKE_CUDA_SUCCEEDS(cuptiActivityDisable)
+FAKE_CUDA_SUCCEEDS(cuptiActivityEnable)
+FAKE_CUDA_SUCCEEDS(cuptiActivityEnableCudaEventDeviceTimestamps)
+FAKE_CUDA_SUCCEEDS(cuptiActivityEnableDriverApi)
+FAKE_CUDA_SUCCEEDS(cuptiActivityEnableRuntimeApi)
+FAKE_CUDA_SUCCEEDS(cuptiActivityFlushAll)
+FAKE_CUDA_SUCCEEDS(cuptiActivityPopExternalCorrelationId)
+FAKE_CUDA_SUCCEEDS(cuptiActivityPushExternalCorrelationId)
+FAKE_CUDA_SUCCEEDS(cuptiActivityRegisterCallbacks)
+FAKE_CUDA_SUCCEEDS(cuptiActivityRegisterTimestampCallback)
+FAKE_CUDA_SUCCEEDS(cuptiActivitySetAttribute)

@@ -1,0 +1,33 @@
+// The driver calls that PyTorch looks up or links, and whose effect the stand-in does not model.
+#include "tests/fake_cuda/stubs.h"
+
+FAKE_CUDA_CREATES(cuModuleGetFunction)
+FAKE_CUDA_CREATES(cuModuleLoad)
+FAKE_CUDA_CREATES(cuModuleLoadData)
+FAKE_CUDA_CREATES(cuModuleLoadDataEx)
+
+FAKE_CUDA_SUCCEEDS(cuFuncSetAttribute)
+FAKE_CUDA_SUCCEEDS(cuFuncSetCacheConfig)
+FAKE_CUDA_SUCCEEDS(cuLaunchCooperativeKernel)
+FAKE_CUDA_SUCCEEDS(cuLaunchKernel)
+FAKE_CUDA_SUCCEEDS(cuLaunchKernelEx)
+FAKE_CUDA_SUCCEEDS(cuLogsRegisterCallback)
+FAKE_CUDA_SUCCEEDS(cuLogsUnregisterCallback)
+FAKE_CUDA_SUCCEEDS(cuMemSetAccess)
+FAKE_CUDA_SUCCEEDS(cuMemsetD32Async)
+FAKE_CUDA_SUCCEEDS(cuModuleUnload)
+FAKE_CUDA_SUCCEEDS(cuStreamWriteValue32)
+FAKE_CUDA_SUCCEEDS(cuTensorMapEncodeTiled)
+
+FAKE_CUDA_REFUSES(cuFuncGetAttribute)
+FAKE_CUDA_REFUSES(cuGetExportTable)
+FAKE_CUDA_REFUSES(cuLinkAddData_v2)
+FAKE_CUDA_REFUSES(cuLinkComplete)
+FAKE_CUDA_REFUSES(cuLinkCreate_v2)
+FAKE_CUDA_REFUSES(cuMemExportToShareableHandle)
+FAKE_CUDA_REFUSES(cuMemGetAddressRange)
+FAKE_CUDA_REFUSES(cuMemGetAllocationPropertiesFromHandle)
+FAKE_CUDA_REFUSES(cuMemImportFromShareableHandle)
+FAKE_CUDA_REFUSES(cuMemRetainAllocationHandle)
+FAKE_CUDA_REFUSES(cuOccupancyMaxActiveBlocksPerMultiprocessor)
+FAKE_CUDA_REFUSES(cuPointerGetAttribute)

@@ -1,0 +1,101 @@
+#include "tests/fake_cuda/machine.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <iterator>
+
+#include "format/size.h"
+
+namespace fake_cuda {
+namespace {
+
+std::size_t Setting(const char* name, std::size_t fallback, std::size_t most) {
+  const char* text = std::getenv(name);
+  if (text == nullptr || *text == '\0') return fallback;
+  const auto value = memtrace::format::ParseSize(text);
+  if (value && *value <= most) return *value;
+  std::fprintf(stderr, "with-fake-gpu: %s=%s is not a number or size up to %zu\n", name, text, most);
+  std::_Exit(2);
+}
+
+// As with the real driver, the list ends at the first entry that names no card.
+std::vector<int> VisibleCards(int installed) {
+  std::vector<int> numbers;
+  const char* list = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (list == nullptr) {
+    for (int number = 0; number < installed; ++number) numbers.push_back(number);
+    return numbers;
+  }
+  while (true) {
+    char* end = nullptr;
+    const auto number = std::strtol(list, &end, 10);
+    if (end == list || number < 0 || number >= installed) return numbers;
+    numbers.push_back(static_cast<int>(number));
+    list = *end == ',' ? end + 1 : end;
+  }
+}
+
+}  // namespace
+
+Machine::Machine() : installed(static_cast<int>(Setting("FAKE_GPU_COUNT", 1, 16))) {
+  constexpr std::size_t kLargest = std::size_t{1} << 40;
+  const std::size_t capacity = Setting("FAKE_GPU_MEMORY", 16384 * kMiB, kLargest);
+  const std::size_t overhead = Setting("FAKE_GPU_OVERHEAD", 0, capacity);
+  for (const int number : VisibleCards(installed)) cards.push_back({number, capacity, overhead, false, {}});
+  // Each expandable segment reserves more addresses than its card has memory. Untouched pages cost nothing.
+  for (arena_size_ = 8 * kLargest; arena_size_ > kPage; arena_size_ /= 2) {
+    void* arena = mmap(nullptr, arena_size_ + kPage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (arena == MAP_FAILED) continue;
+    arena_ = RoundUp(reinterpret_cast<std::uintptr_t>(arena), kPage);
+    break;
+  }
+}
+
+Machine& Machine::Get() {
+  // Never destroyed: PyTorch frees device memory from its own static destructors.
+  static Machine& machine = *new Machine;
+  return machine;
+}
+
+CUdeviceptr Machine::Place(const Range& range) {
+  const std::size_t alignment = range.size >= kPage ? kPage : 512;
+  CUdeviceptr address = arena_;
+  for (const auto& [start, taken] : ranges_) {
+    if (address + range.size <= start) break;
+    address = std::max<CUdeviceptr>(address, RoundUp(start + taken.size, alignment));
+  }
+  if (arena_ == 0 || range.size > arena_size_ || address + range.size > arena_ + arena_size_) return 0;
+  ranges_.emplace(address, range);
+  return address;
+}
+
+void Machine::Remove(CUdeviceptr address) { ranges_.erase(address); }
+
+const Range* Machine::At(CUdeviceptr address) const {
+  const auto found = ranges_.find(address);
+  return found == ranges_.end() ? nullptr : &found->second;
+}
+
+const Range* Machine::Containing(CUdeviceptr address) const {
+  const auto after = ranges_.upper_bound(address);
+  if (after == ranges_.begin()) return nullptr;
+  const auto& [start, range] = *std::prev(after);
+  return address < start + range.size ? &range : nullptr;
+}
+
+bool Machine::Charge(int device, std::size_t size) {
+  Card& card = cards[device];
+  if (size > card.capacity - card.used) return false;
+  card.used += size;
+  return true;
+}
+
+int& CurrentDevice() {
+  thread_local int device = -1;
+  return device;
+}
+
+}  // namespace fake_cuda

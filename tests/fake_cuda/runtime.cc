@@ -1,0 +1,332 @@
+// The runtime, layered on the driver as the real one is, so that CUPTI sees a cudaMalloc as a cuMemAlloc.
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdio>
+#include <cstring>
+#include <iterator>
+#include <string>
+#include <utility>
+
+#include "tests/fake_cuda/machine.h"
+#include "tests/fake_cuda/stubs.h"
+
+namespace fake_cuda {
+namespace {
+
+thread_local cudaError_t last_error = cudaSuccess;
+
+// One capture at a time, on one stream.
+std::atomic<cudaStream_t> capturing_stream;
+std::atomic<std::uint64_t> captures;
+
+// The two APIs number their errors alike.
+cudaError_t Result(CUresult result) {
+  if (result != CUDA_SUCCESS) last_error = static_cast<cudaError_t>(result);
+  return static_cast<cudaError_t>(result);
+}
+
+CUresult Bind(int device) {
+  if (device == CurrentDevice() && device >= 0) return CUDA_SUCCESS;
+  CUcontext context = nullptr;
+  const CUresult result = cuDevicePrimaryCtxRetain(&context, device);
+  return result == CUDA_SUCCESS ? cuCtxSetCurrent(context) : result;
+}
+
+CUdeviceptr Address(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
+CUdeviceptr* Out(void** pointer) { return reinterpret_cast<CUdeviceptr*>(pointer); }
+
+bool OnDevice(const void* pointer) {
+  Machine& machine = Machine::Get();
+  const std::lock_guard lock(machine.mutex);
+  return machine.Containing(Address(pointer)) != nullptr;
+}
+
+int Attribute(CUdevice_attribute attribute, int device) {
+  int value = 0;
+  cuDeviceGetAttribute(&value, attribute, device);
+  return value;
+}
+
+cudaError_t EntryPoint(const char* symbol, void** function, cudaDriverEntryPointQueryResult* status) {
+  static void* const driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  *function = dlsym(driver, (std::string(symbol) + "_v2").c_str());
+  if (*function == nullptr) *function = dlsym(driver, symbol);
+  if (status != nullptr) {
+    *status = *function == nullptr ? cudaDriverEntryPointSymbolNotFound : cudaDriverEntryPointSuccess;
+  }
+  return cudaSuccess;
+}
+
+// Device memory holds no data, and reads as zeros. So it costs the host nothing, and no branch depends on garbage.
+cudaError_t Copy(void* to, const void* from, std::size_t count) {
+  if (count == 0 || OnDevice(to)) return cudaSuccess;
+  if (OnDevice(from)) {
+    std::memset(to, 0, count);
+  } else {
+    std::memmove(to, from, count);
+  }
+  return cudaSuccess;
+}
+
+cudaError_t Store(int* to, int value) {
+  *to = value;
+  return cudaSuccess;
+}
+
+}  // namespace
+
+int NeedContext() { return Bind(std::max(CurrentDevice(), 0)); }
+
+extern "C" {
+
+cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
+cudaError_t cudaPeekAtLastError() { return last_error; }
+
+const char* cudaGetErrorString(cudaError_t error) {
+  const char* text = nullptr;
+  cuGetErrorString(static_cast<CUresult>(error), &text);
+  return text;
+}
+
+cudaError_t cudaDriverGetVersion(int* driverVersion) { return Result(cuDriverGetVersion(driverVersion)); }
+cudaError_t cudaRuntimeGetVersion(int* runtimeVersion) { return Store(runtimeVersion, CUDART_VERSION); }
+
+cudaError_t cudaGetDriverEntryPoint(const char* symbol, void** funcPtr, unsigned long long /*flags*/,
+                                    cudaDriverEntryPointQueryResult* driverStatus) {
+  return EntryPoint(symbol, funcPtr, driverStatus);
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** funcPtr, unsigned int /*cudaVersion*/,
+                                             unsigned long long /*flags*/,
+                                             cudaDriverEntryPointQueryResult* driverStatus) {
+  return EntryPoint(symbol, funcPtr, driverStatus);
+}
+
+// Devices.
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  cuDeviceGetCount(count);
+  return Result(cuInit(0));
+}
+
+cudaError_t cudaGetDevice(int* device) { return Store(device, std::max(CurrentDevice(), 0)); }
+cudaError_t cudaSetDevice(int device) { return Result(Bind(device)); }
+
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attr, int device) {
+  return Store(value, Attribute(static_cast<CUdevice_attribute>(attr), device));
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
+  *prop = {};
+  if (!Machine::Get().Has(device)) return Result(CUDA_ERROR_INVALID_DEVICE);
+  cuDeviceGetName(prop->name, sizeof prop->name, device);
+  cuDeviceGetUuid(&prop->uuid, device);
+  cuDeviceTotalMem(&prop->totalGlobalMem, device);
+  prop->major = Attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
+  prop->multiProcessorCount = Attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
+  prop->warpSize = Attribute(CU_DEVICE_ATTRIBUTE_WARP_SIZE, device);
+  prop->maxThreadsPerBlock = Attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, device);
+  prop->maxThreadsPerMultiProcessor = Attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, device);
+  prop->maxThreadsDim[0] = prop->maxThreadsDim[1] = prop->maxThreadsPerBlock;
+  prop->maxThreadsDim[2] = 64;
+  prop->maxGridSize[0] = Attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, device);
+  prop->maxGridSize[1] = prop->maxGridSize[2] = Attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y, device);
+  prop->sharedMemPerBlock = Attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, device);
+  prop->sharedMemPerBlockOptin = Attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, device);
+  prop->sharedMemPerMultiprocessor = prop->sharedMemPerBlockOptin;
+  prop->regsPerBlock = prop->regsPerMultiprocessor = 65536;
+  prop->maxBlocksPerMultiProcessor = 32;
+  prop->l2CacheSize = 40 * kMiB;
+  prop->unifiedAddressing = prop->memoryPoolsSupported = 1;
+  prop->pciBusID = Machine::Get().cards[device].number;
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceCanAccessPeer(int* canAccessPeer, int /*device*/, int /*peerDevice*/) {
+  return Store(canAccessPeer, 0);
+}
+
+cudaError_t cudaDeviceGetStreamPriorityRange(int* leastPriority, int* greatestPriority) {
+  *leastPriority = 0;
+  return Store(greatestPriority, -5);
+}
+
+// Memory.
+
+cudaError_t cudaMalloc(void** devPtr, size_t size) {
+  NeedContext();
+  *devPtr = nullptr;
+  return size == 0 ? cudaSuccess : Result(cuMemAlloc(Out(devPtr), size));
+}
+
+cudaError_t cudaMallocManaged(void** devPtr, size_t size, unsigned int flags) {
+  NeedContext();
+  return Result(cuMemAllocManaged(Out(devPtr), size, flags));
+}
+
+cudaError_t cudaMallocPitch(void** devPtr, size_t* pitch, size_t width, size_t height) {
+  NeedContext();
+  return Result(cuMemAllocPitch(Out(devPtr), pitch, width, height, 4));
+}
+
+cudaError_t cudaFree(void* devPtr) {
+  NeedContext();
+  return devPtr == nullptr ? cudaSuccess : Result(cuMemFree(Address(devPtr)));
+}
+
+cudaError_t cudaMallocAsync(void** devPtr, size_t size, cudaStream_t hStream) {
+  NeedContext();
+  return Result(cuMemAllocAsync(Out(devPtr), size, hStream));
+}
+
+cudaError_t cudaFreeAsync(void* devPtr, cudaStream_t hStream) {
+  return devPtr == nullptr ? cudaSuccess : Result(cuMemFreeAsync(Address(devPtr), hStream));
+}
+
+cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t* memPool, int device) {
+  return Result(cuDeviceGetDefaultMemPool(memPool, device));
+}
+
+cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t memPool, cudaMemPoolAttr attr, void* value) {
+  return Result(cuMemPoolGetAttribute(memPool, static_cast<CUmemPool_attribute>(attr), value));
+}
+
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t memPool, cudaMemPoolAttr attr, void* value) {
+  return Result(cuMemPoolSetAttribute(memPool, static_cast<CUmemPool_attribute>(attr), value));
+}
+
+cudaError_t cudaMemPoolTrimTo(cudaMemPool_t memPool, size_t minBytesToKeep) {
+  return Result(cuMemPoolTrimTo(memPool, minBytesToKeep));
+}
+
+cudaError_t cudaDeviceGetGraphMemAttribute(int /*device*/, cudaGraphMemAttributeType /*attr*/, void* value) {
+  *static_cast<std::uint64_t*>(value) = 0;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  NeedContext();
+  return Result(cuMemGetInfo(free, total));
+}
+
+cudaError_t cudaHostAlloc(void** pHost, size_t size, unsigned int flags) {
+  NeedContext();
+  return Result(cuMemHostAlloc(pHost, size, flags));
+}
+
+cudaError_t cudaMallocHost(void** ptr, size_t size) {
+  NeedContext();
+  return Result(cuMemHostAlloc(ptr, size, 0));
+}
+
+cudaError_t cudaFreeHost(void* ptr) { return ptr == nullptr ? cudaSuccess : Result(cuMemFreeHost(ptr)); }
+
+cudaError_t cudaHostRegister(void* ptr, size_t size, unsigned int flags) {
+  NeedContext();
+  return Result(cuMemHostRegister(ptr, size, flags));
+}
+
+cudaError_t cudaHostUnregister(void* ptr) { return Result(cuMemHostUnregister(ptr)); }
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* ptr) {
+  *attributes = {};
+  Machine& machine = Machine::Get();
+  const std::lock_guard lock(machine.mutex);
+  const auto after = machine.pinned.upper_bound(Address(ptr));
+  if (const Range* range = machine.Containing(Address(ptr))) {
+    attributes->type = cudaMemoryTypeDevice;
+    attributes->device = range->device;
+  } else if (after != machine.pinned.begin() && Address(ptr) < std::prev(after)->first + std::prev(after)->second) {
+    attributes->type = cudaMemoryTypeHost;
+  }
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemcpy(void* dst, const void* src, size_t count, cudaMemcpyKind /*kind*/) {
+  return Copy(dst, src, count);
+}
+
+cudaError_t cudaMemcpyAsync(void* dst, const void* src, size_t count, cudaMemcpyKind /*kind*/,
+                            cudaStream_t /*stream*/) {
+  return Copy(dst, src, count);
+}
+
+// Kernels and events.
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attr, const void* /*func*/) {
+  *attr = {};
+  attr->maxThreadsPerBlock = 1024;
+  attr->numRegs = 32;
+  attr->ptxVersion = attr->binaryVersion = 80;
+  return cudaSuccess;
+}
+
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* numBlocks, const void* /*func*/, int /*blockSize*/,
+                                                          size_t /*dynamicSMemSize*/) {
+  return Store(numBlocks, 2);
+}
+
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* numBlocks, const void* /*func*/,
+                                                                   int /*blockSize*/, size_t /*dynamicSMemSize*/,
+                                                                   unsigned int /*flags*/) {
+  return Store(numBlocks, 2);
+}
+
+cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t /*start*/, cudaEvent_t /*end*/) {
+  *ms = 0;
+  return cudaSuccess;
+}
+
+cudaError_t cudaLaunchHostFunc(cudaStream_t /*stream*/, cudaHostFn_t fn, void* userData) {
+  fn(userData);
+  return cudaSuccess;
+}
+
+// Graph capture, as far as it steers the caching allocator into a private pool.
+
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+  return Result(cuThreadExchangeStreamCaptureMode(reinterpret_cast<CUstreamCaptureMode*>(mode)));
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
+  ++captures;
+  capturing_stream = stream;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t /*stream*/, cudaGraph_t* pGraph) {
+  capturing_stream = nullptr;
+  *pGraph = static_cast<cudaGraph_t>(NewHandle());
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* pCaptureStatus) {
+  const bool active = stream != nullptr && stream == capturing_stream;
+  *pCaptureStatus = active ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* captureStatus_out,
+                                     unsigned long long* id_out, cudaGraph_t* graph_out,
+                                     const cudaGraphNode_t** /*dependencies_out*/,
+#if CUDART_VERSION >= 13000
+                                     const cudaGraphEdgeData** /*edgeData_out*/,
+#endif
+                                     size_t* numDependencies_out) {
+  if (id_out != nullptr) *id_out = captures;
+  if (graph_out != nullptr) *graph_out = reinterpret_cast<cudaGraph_t>(&captures);
+  if (numDependencies_out != nullptr) *numDependencies_out = 0;
+  return cudaStreamIsCapturing(stream, captureStatus_out);
+}
+
+cudaError_t cudaGraphGetNodes(cudaGraph_t /*graph*/, cudaGraphNode_t* /*nodes*/, size_t* numNodes) {
+  *numNodes = 1;
+  return cudaSuccess;
+}
+
+}  // extern "C"
+}  // namespace fake_cuda
