@@ -11,6 +11,8 @@ reporting_dependencies = [
 
 reporting_sources = files(
   'analyses/analysis_list.cc',
+  'analyses/regions.cc',
+  'analyses/span_tracker.cc',
   'commands/command.cc',
   'commands/command_list.cc',
   'commands/library_path.cc',
@@ -20,6 +22,7 @@ reporting_sources = files(
   'util/files.cc',
   'util/terminal.cc',
   'util/text.cc',
+  'views/region_view.cc',
 )
 
 reporting_arguments = [

@@ -116,8 +116,11 @@ struct RegionUsage {
   std::string name;
   std::string device;
   std::int64_t spans = 0;
-  std::int64_t start_bytes = 0;  // gated, when the span with the peak began
-  Holding peak;
+  // The process's gated bytes at the start and at the top of the span that went highest.
+  std::int64_t start_bytes = 0;
+  std::int64_t peak_bytes = 0;
+  // The most alive at once of what one span allocated. It has sites, but no categories, step or stacks.
+  Holding own_peak;
 };
 
 enum class Ending : std::uint8_t {
@@ -169,6 +172,7 @@ struct Report {
   std::vector<HostReport> hosts;
   std::vector<ProcessReport> processes;  // in the order of Run::processes
   std::vector<Finding> findings;         // most important first
+  std::vector<RegionUsage> regions;      // the highest of any process; highest own peak first
 };
 
 }  // namespace memtrace

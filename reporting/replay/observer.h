@@ -39,8 +39,10 @@ class Observer {
   virtual void OnStepMark() {}
   // A span that began in a gap has no OnRegionBegin, and one that ended in a gap no OnRegionEnd.
   virtual void OnRegionBegin(const Region& /*region*/) {}
-  // Just before OnRegionEnd: gated bytes at the span's start, and the most during it.
-  virtual void OnRegionPeak(const Region& /*region*/, int /*device*/, std::int64_t /*start*/, std::int64_t /*peak*/) {}
+  // Just before OnRegionEnd: gated bytes at the span's start, the most during it, and the most of those that it
+  // allocated itself (or -1).
+  virtual void OnRegionPeak(const Region& /*region*/, int /*device*/, std::int64_t /*start*/, std::int64_t /*peak*/,
+                            std::int64_t /*own*/) {}
   virtual void OnRegionEnd(const Region& /*region*/) {}
 
   // The interpreter is about to free everything.
