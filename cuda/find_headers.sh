@@ -2,7 +2,7 @@
 # Prints the first folder that has CUDA's and CUPTI's headers, and CUPTI's own folder where the toolkit keeps one.
 # NVIDIA's wheels in the project's environment serve when there is no toolkit.
 for root in "${CUDA_HOME:-}" "${CUDA_PATH:-}" /usr/local/cuda "$1"/.venv/lib/python3*/site-packages/nvidia/cu13; do
-  [ -n "$root" ] && [ -f "$root/include/crt/host_defines.h" ] || continue
+  if [ -z "$root" ] || [ ! -f "$root/include/crt/host_defines.h" ]; then continue; fi
   for cupti in "$root/include" "$root/extras/CUPTI/include"; do
     if [ -f "$cupti/cupti.h" ]; then
       printf '%s\n' "$root/include" "$cupti"

@@ -113,6 +113,7 @@ constexpr bool IsGated(Kind kind) { return kind == Kind::kOwned || kind == Kind:
 inline constexpr std::uint8_t kContextInBackward = 1;     // inside a node of the autograd engine
 inline constexpr std::uint8_t kContextGradEnabled = 2;    // autograd was recording
 inline constexpr std::uint8_t kContextEarlierNative = 4;  // `native` is an earlier block's
+inline constexpr std::uint8_t kContextExpandable = 8;     // a page of an expandable segment
 
 // Bits of a live block's `marks`.
 inline constexpr std::uint8_t kMarkSaved = 1;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "format/trace_format.h"
+#include "reporting/model/card.h"
 #include "reporting/model/site.h"
 #include "reporting/read/process_info.h"
 
@@ -70,9 +71,11 @@ struct DeviceUsage {
   std::array<std::int64_t, format::kGaugeCount> gauge_peaks{};  // each at its own instant
 
   // For a process.
-  Holding gated_peak;                 // without shared memory received from other processes
-  std::optional<Holding> host_share;  // its part of the host's peak, if others use the device too
-  std::optional<Holding> at_end;      // if it did not reach its exit
+  Holding gated_peak;                  // without shared memory received from other processes
+  std::optional<Holding> host_share;   // its part of the host's peak, if others use the device too
+  std::optional<Holding> at_end;       // if it did not reach its exit
+  std::optional<CardUsage> cuda;       // for a card; a host has that of its process with the highest peak
+  std::optional<Holding> pinned_peak;  // for the CPU, if any host memory was pinned
 
   // For a host.
   std::string host;
@@ -97,6 +100,7 @@ struct Oom {
   Site site;
   Stack stack;
   std::optional<Holding> live;  // absent if that detail was dropped
+  std::optional<CardOom> cuda;  // for a card
 };
 
 struct Finding {
