@@ -19,4 +19,6 @@ subdir('shim')
 subdir('reporting')
 if get_option('tests')
   subdir('tests')
+elif get_option('fake_gpu')
+  subdir('tests/fake_cuda')
 endif
