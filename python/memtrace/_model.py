@@ -1,0 +1,204 @@
+"""The output of ``memtrace report --json`` as typed objects. Fields have the names of the JSON's keys."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from memtrace import _display
+
+
+@dataclasses.dataclass(frozen=True)
+class Via:
+    """The innermost frame below a site that is in a package other than torch."""
+
+    file: str
+    line: int
+    function: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Site:
+    """The innermost frame of the user's own code. `id` stays the same when lines shift or the checkout moves."""
+
+    id: str
+    file: str
+    line: int
+    function: str
+    source: str
+    via: Via | None
+
+    @classmethod
+    def from_json(cls, site: dict[str, Any]) -> Site:
+        via = site["via"] and Via(site["via"]["file"], site["via"]["line"], site["via"]["function"])
+        return cls(site["id"], site["file"], site["line"], site["function"], site["source"], via)
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" + (f" via {self.via.file}:{self.via.line}" if self.via else "")
+
+
+@dataclasses.dataclass(frozen=True)
+class SiteBytes:
+    """What one site held at a peak: `bytes` in `count` blocks."""
+
+    site: Site
+    bytes: int
+    count: int
+
+    @classmethod
+    def from_json(cls, held: dict[str, Any]) -> SiteBytes:
+        return cls(Site.from_json(held["site"]), int(held["bytes"]), int(held["count"]))
+
+
+@dataclasses.dataclass(frozen=True)
+class Device:
+    """`peak_sites` (largest first) and `categories` each sum to `peak_bytes`."""
+
+    peak_bytes: int
+    borrowed_peak_bytes: int
+    reserved_peak_bytes: int
+    allocations: int
+    allocated_bytes: int
+    peak_sites: list[SiteBytes]
+    categories: dict[str, int]
+
+    @classmethod
+    def from_json(cls, device: dict[str, Any]) -> Device:
+        return cls(
+            peak_bytes=int(device["peak_bytes"]),
+            borrowed_peak_bytes=int(device["borrowed_peak_bytes"]),
+            reserved_peak_bytes=int(device.get("reserved_peak_bytes") or 0),
+            allocations=int(device["allocations"]),
+            allocated_bytes=int(device["allocated_bytes"]),
+            peak_sites=[SiteBytes.from_json(held) for held in device["peak_sites"]],
+            categories=dict(device.get("categories") or {}),
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class RegionDevice:
+    """A region on one device.
+
+    `start_bytes` and `peak_bytes` are all of the process's tensor storage, at the start and at the top of the span that
+    went highest. `own_peak_bytes` is the most alive at once of what one span allocated, and `own_sites` sum to it.
+    """
+
+    start_bytes: int
+    peak_bytes: int
+    own_peak_bytes: int
+    own_sites: list[SiteBytes]
+
+    @classmethod
+    def from_json(cls, device: dict[str, Any]) -> RegionDevice:
+        sites = [SiteBytes.from_json(held) for held in device["own_sites"]]
+        return cls(int(device["start_bytes"]), int(device["peak_bytes"]), int(device["own_peak_bytes"]), sites)
+
+
+@dataclasses.dataclass(frozen=True)
+class Region:
+    """All `count` spans that had one name."""
+
+    name: str
+    count: int
+    devices: dict[str, RegionDevice]
+
+    @classmethod
+    def from_json(cls, region: dict[str, Any]) -> Region:
+        devices = {name: RegionDevice.from_json(device) for name, device in region["devices"].items()}
+        return cls(region["name"], int(region["count"]), devices)
+
+
+@dataclasses.dataclass(frozen=True)
+class Process:
+    """`role` is ``"main"`` or ``"worker"``. `exit_status` is None if the process did not reach its exit."""
+
+    pid: int
+    host: str
+    rank: int | None
+    role: str
+    exit_status: int | None
+    rss_peak_bytes: int | None
+    devices: dict[str, Device]
+    regions: list[Region]
+
+    @classmethod
+    def from_json(cls, process: dict[str, Any]) -> Process:
+        return cls(
+            pid=process["pid"],
+            host=process["host"],
+            rank=process["rank"],
+            role=process["role"],
+            exit_status=process["exit_status"],
+            rss_peak_bytes=process["rss_peak_bytes"],
+            devices={name: Device.from_json(device) for name, device in process["devices"].items()},
+            regions=[Region.from_json(region) for region in process.get("regions", ())],
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Oom:
+    """A request that failed while `live_bytes` were alive."""
+
+    device: str
+    requested_bytes: int
+    live_bytes: int
+    site: Site
+
+    @classmethod
+    def from_json(cls, oom: dict[str, Any]) -> Oom:
+        return cls(oom["device"], int(oom["requested_bytes"]), int(oom["live_bytes"]), Site.from_json(oom["site"]))
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    """A diagnosis, such as a ``"leak"``. Fields that its `kind` does not have are None."""
+
+    kind: str
+    message: str
+    device: str | None
+    bytes_per_step: int | None
+    site: Site | None
+
+    @classmethod
+    def from_json(cls, finding: dict[str, Any]) -> Finding:
+        site = Site.from_json(finding["site"]) if finding.get("site") else None
+        return cls(finding["kind"], finding["message"], finding.get("device"), finding.get("bytes_per_step"), site)
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Report:
+    """A run. `devices` adds up a host's processes, and `json` is the whole document, with keys that have no field."""
+
+    complete: bool
+    problems: list[str]
+    steps: int
+    devices: dict[str, Device]
+    processes: list[Process]
+    regions: list[Region]
+    ooms: list[Oom]
+    findings: list[Finding]
+    json: dict[str, Any]
+
+    @classmethod
+    def from_json(cls, report: dict[str, Any]) -> Report:
+        return cls(
+            complete=report["complete"],
+            problems=list(report["problems"]),
+            steps=report["steps"],
+            devices={name: Device.from_json(device) for name, device in report["devices"].items()},
+            processes=[Process.from_json(process) for process in report["processes"]],
+            regions=[Region.from_json(region) for region in report.get("regions", ())],
+            ooms=[Oom.from_json(oom) for oom in report["ooms"]],
+            findings=[Finding.from_json(finding) for finding in report["findings"]],
+            json=report,
+        )
+
+    def region(self, name: str) -> Region:
+        """Raises KeyError if the run has no region with this name."""
+        return {region.name: region for region in self.regions}[name]
+
+    def __repr__(self) -> str:
+        return _display.report_text(self)
+
+    def _repr_html_(self) -> str:
+        return _display.report_html(self)

@@ -1,0 +1,102 @@
+"""The pytest plugin. pytest loads this in every session, so without ``--memtrace`` it only declares names."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Generator
+from pathlib import Path
+
+import pytest
+
+from memtrace import _command
+from memtrace._errors import MemtraceError
+from memtrace._marks import is_tracing
+
+# Names the process that was started with the library preloaded, so that a pytest inside a test is not taken for it.
+_RESTARTED = "_MEMTRACE_PYTEST_RESTARTED"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("memtrace", "tensor memory (memtrace)").addoption
+    add("--memtrace", action="store_true", help="Measure each test's tensor memory and enforce max_memory marks.")
+    add("--memtrace-top", type=int, default=10, metavar="N", help="List the N highest peaks (default 10; 0: all).")
+    add("--memtrace-baseline", metavar="FILE", help="Fail tests that need more than FILE says. Implies --memtrace.")
+    add("--memtrace-update", action="store_true", help="Write the peaks of the tests that passed to the baseline.")
+    add("--memtrace-prune", action="store_true", help="With --memtrace-update, drop all other tests from it.")
+    add("--memtrace-tolerance", metavar="X", help="The rise allowed, as a percentage or a size (default 1%%).")
+
+
+def _wanted(options: object) -> bool:
+    return bool(getattr(options, "memtrace", False) or getattr(options, "memtrace_baseline", None))
+
+
+def _was_restarted() -> bool:
+    return os.environ.get(_RESTARTED) in (str(os.getpid()), f"child of {os.getppid()}")
+
+
+def _preloading_environment() -> dict[str, str]:
+    try:
+        library = _command.library()
+    except MemtraceError as error:
+        raise pytest.UsageError(f"--memtrace: {error}") from error
+    preload = ":".join(filter(None, (library, os.environ.get("LD_PRELOAD"))))
+    return {"MEMTRACE_QUIET": "1", **os.environ, "LD_PRELOAD": preload}
+
+
+def _is_the_program(config: pytest.Config) -> bool:
+    """False inside ``pytest.main()``, where starting the process again would repeat the caller's own work."""
+    program = Path(sys.argv[0]) if sys.argv else Path()
+    is_pytest = program.name in ("pytest", "py.test") or program.parts[-2:] == ("pytest", "__main__.py")
+    return is_pytest and list(config.invocation_params.args) == sys.argv[1:] and "PYTEST_XDIST_WORKER" not in os.environ
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
+    """A library can be preloaded only into a new process. This is before output is captured and any conftest runs."""
+    settled = is_tracing() or _was_restarted()
+    if _wanted(early_config.known_args_namespace) and not settled and _is_the_program(early_config):
+        environment = {**_preloading_environment(), _RESTARTED: str(os.getpid())}
+        # Unlike sys.argv, this has the interpreter's own flags and `-m coverage run`.
+        arguments = [os.fsdecode(part) for part in Path("/proc/self/cmdline").read_bytes().split(b"\0")[:-1]]
+        sys.stdout.flush()
+        _command.replace_process(sys.executable, [sys.executable, *arguments[1:]], environment)
+    yield
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> int | None:
+    """Runs the tests of an untraced ``pytest.main()`` in a child process."""
+    if not _wanted(config.option) or is_tracing():
+        return None
+    if _was_restarted():
+        raise pytest.UsageError(f"--memtrace: the library did not load into {sys.executable}; run `memtrace doctor`")
+    if config.invocation_params.plugins or hasattr(config, "workerinput"):
+        preload = shlex.quote(_preloading_environment()["LD_PRELOAD"])
+        raise pytest.UsageError(f"--memtrace cannot restart this pytest; start it with LD_PRELOAD={preload}")
+    environment = {**_preloading_environment(), _RESTARTED: f"child of {os.getpid()}"}
+    environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+    command = [sys.executable, "-m", "pytest", *map(str, config.invocation_params.args)]
+    return subprocess.run(command, env=environment, cwd=config.invocation_params.dir, check=False).returncode
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        "max_memory(size, device=None): with --memtrace, fail if the test's tensors need more than size, "
+        'such as "200MiB", on any device or on the one named.',
+    )
+    if (config.option.memtrace_update or config.option.memtrace_tolerance) and not config.option.memtrace_baseline:
+        raise pytest.UsageError("--memtrace-update and --memtrace-tolerance need --memtrace-baseline FILE")
+    if config.option.memtrace_prune and not config.option.memtrace_update:
+        raise pytest.UsageError("--memtrace-prune needs --memtrace-update")
+    if not _wanted(config.option):
+        return
+
+    from memtrace.pytest_plugin import _meter, _summary
+
+    config.pluginmanager.register(_meter.Meter(), "memtrace-meter")
+    if not hasattr(config, "workerinput"):  # Under pytest-xdist the controller sees every worker's reports.
+        config.pluginmanager.register(_summary.Summary(config), "memtrace-summary")
