@@ -15,7 +15,12 @@ reporting_sources = files(
   'analyses/span_tracker.cc',
   'commands/command.cc',
   'commands/command_list.cc',
-  'commands/library_path.cc',
+  'commands/doctor_command.cc',
+  'commands/lib_command.cc',
+  'commands/preload.cc',
+  'commands/spans_command.cc',
+  'doctor/examination.cc',
+  'doctor/probe.cc',
   'model/report.cc',
   'model/site.cc',
   'sites/grouping.cc',
@@ -26,7 +31,6 @@ reporting_sources = files(
 )
 
 reporting_arguments = [
-  '-DMEMTRACE_BIN_TO_LIB="../@0@"'.format(get_option('libdir')),
   # Aggregates are initialised by their leading or named fields, and the rest keep their defaults.
   '-Wno-missing-field-initializers',
 ]
@@ -36,10 +40,24 @@ if cpp.get_id() == 'gcc' and cpp.version().version_compare('<13')
   reporting_arguments += '-Wno-restrict'
 endif
 
+# Apart from the rest, so that only one file's compile command depends on where things are installed.
+bin_to_lib = get_option('wheel') ? '../lib/memtrace' : import('fs').relative_to(
+  get_option('prefix') / library_install_dir,
+  get_option('prefix') / get_option('bindir'),
+)
+library_path = static_library(
+  'library_path',
+  'commands/library_path.cc',
+  cpp_args: f'-DMEMTRACE_BIN_TO_LIB="@bin_to_lib@"',
+  include_directories: root_include,
+  dependencies: reporting_dependencies,
+)
+
 reporting_library = static_library(
   'reporting',
   reporting_sources,
   cpp_args: reporting_arguments,
+  link_with: library_path,
   include_directories: root_include,
   dependencies: reporting_dependencies,
 )
@@ -51,4 +69,10 @@ reporting = declare_dependency(
   dependencies: reporting_dependencies,
 )
 
-memtrace_command = executable('memtrace', 'main.cc', dependencies: reporting, install: true)
+memtrace_command = executable(
+  'memtrace',
+  'main.cc',
+  dependencies: reporting,
+  link_args: get_option('prefer_static') ? '-static-libstdc++' : [],
+  install: true,
+)
