@@ -11,6 +11,7 @@
 
 #include "format/trace_format.h"
 #include "reporting/model/card.h"
+#include "reporting/model/explanation.h"
 #include "reporting/model/site.h"
 #include "reporting/read/process_info.h"
 
@@ -54,7 +55,14 @@ struct Holding {
   std::vector<GroupUsage> groups;  // largest first; only with ReportOptions::group_by
   CategoryBytes categories{};      // sums to `bytes`: what no analysis claims is "other"
   std::optional<std::int64_t> step;
-  std::string phase;  // "forward", "backward", "optimizer"; empty if not known
+  std::string phase;                           // "input", "forward", "backward", "optimizer"; empty if not known
+  std::int64_t mapped_parameter_bytes = 0;     // weights that stay in a mapped checkpoint: not part of `bytes`
+  std::vector<GroupUsage> activation_modules;  // the activations by nn.Module class, largest first
+};
+
+struct CategoryPoint {
+  Nanos time = 0;
+  CategoryBytes bytes{};
 };
 
 // One device, for one process or for a host's processes together.
@@ -71,11 +79,13 @@ struct DeviceUsage {
   std::array<std::int64_t, format::kGaugeCount> gauge_peaks{};  // each at its own instant
 
   // For a process.
-  Holding gated_peak;                  // without shared memory received from other processes
-  std::optional<Holding> host_share;   // its part of the host's peak, if others use the device too
-  std::optional<Holding> at_end;       // if it did not reach its exit
-  std::optional<CardUsage> cuda;       // for a card; a host has that of its process with the highest peak
-  std::optional<Holding> pinned_peak;  // for the CPU, if any host memory was pinned
+  Holding gated_peak;                 // without shared memory received from other processes
+  std::optional<Holding> host_share;  // its part of the host's peak, if others use the device too
+  std::optional<Holding> at_end;      // if it did not reach its exit
+  CategoryBytes category_peaks{};     // each at its own instant; only for parameters, gradients and optimizer state
+  std::vector<CategoryPoint> category_timeline;  // a few hundred instants, evenly spread over the events
+  std::optional<CardUsage> cuda;                 // for a card; a host has that of its process with the highest peak
+  std::optional<Holding> pinned_peak;            // for the CPU, if any host memory was pinned
 
   // For a host.
   std::string host;
@@ -113,6 +123,8 @@ struct Finding {
   std::map<std::string, std::int64_t> figures;  // further keys of its JSON object
   // Into Report::processes; set when processes' findings of one kind, device and site become one.
   std::vector<std::size_t> processes;
+  std::string cause;  // tells findings of one kind apart: "kept_graph", "optimizer_temporaries", ...; may be empty
+  std::optional<Site> extended_at;  // the line that carries a kept graph from step to step
 };
 
 // All the spans of one name, on one device.
@@ -152,6 +164,8 @@ struct ProcessReport {
   std::vector<Oom> ooms;             // oldest first
   std::vector<Finding> findings;
   std::int64_t steps = 0;
+  Steps step_detail;
+  ProcessMemory memory;
   std::vector<RegionUsage> regions;
 
   // "rank 3", "worker 4242", "process 4242".

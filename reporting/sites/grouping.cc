@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "reporting/explain/layers.h"
+
 namespace memtrace {
 namespace {
 
@@ -17,9 +19,8 @@ std::string ByFunction(ContextId context, Sites& sites) {
 std::string ByFile(ContextId context, Sites& sites) { return sites.Of(context).file; }
 
 constexpr std::array kGroupings = {
-    Grouping{"line", ByLine},
-    Grouping{"function", ByFunction},
-    Grouping{"file", ByFile},
+    Grouping{"line", ByLine},        Grouping{"function", ByFunction},    Grouping{"file", ByFile},
+    Grouping{"module", ModuleLabel}, Grouping{"operator", OperatorLabel}, Grouping{"origin", OriginLabel},
 };
 
 }  // namespace

@@ -1,0 +1,110 @@
+// Counts how often the program comes back to each line, which is how loops show in a trace.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "reporting/explain/code_roles.h"
+#include "reporting/replay/process_state.h"
+
+namespace memtrace {
+
+// A node is a stack: a line, reached through given callers. It is visited when a thread allocates or calls backward at
+// or below it, and did so elsewhere the time before. So an inner loop of one line is one visit to that line.
+//
+// Which node starts a step is known only at the end. Until then the visits of every node that might are kept as beats,
+// with the peaks between them. When there are too many, the busiest nodes' are thinned.
+class CallTree {
+ public:
+  using NodeId = std::uint32_t;
+  static constexpr NodeId kRoot = 0;
+  // Childless nodes that stand for the program's step marks, and for the ends of gaps in the trace.
+  static constexpr NodeId kMarks = 1;
+  static constexpr NodeId kGaps = 2;
+
+  // Ids follow the order of first visits, so a parent's is less than its children's.
+  struct Node {
+    NodeId parent = kRoot;
+    std::uint32_t depth = 0;
+    StackId stack = 0;
+    Zone zone = Zone::kPlain;
+    std::int64_t visits = 0;
+    Nanos first = 0;
+
+    // Of this very stack, without those below it.
+    Nanos last = 0;
+    std::int64_t allocations = 0;
+    std::int64_t missed_allocations = 0;  // in gaps
+    std::int64_t bytes = 0;
+    std::int64_t backward_calls = 0;
+
+    // A loop around a single stack never leaves it. These two nodes, which are no one's children, count its allocations
+    // and the times that their sizes start over.
+    NodeId each_allocation = kRoot;
+    NodeId each_size_cycle = kRoot;
+    std::int64_t first_size = 0;
+    std::int64_t last_size = 0;
+    bool is_counter = false;
+
+    NodeId model_call = kRoot;  // the outermost module call at or above this
+    bool keeps_beats = false;
+    std::int64_t stride = 1;  // a power of two: every stride-th visit is a beat
+  };
+
+  struct Beat {
+    Nanos time = 0;
+    std::int64_t marks = 0;  // step marks so far, gaps included
+    std::int64_t visit = 0;  // from 0
+    NodeId node = kRoot;
+  };
+
+  // peaks[i] is the most tensor bytes from beat i to the next.
+  struct DevicePeaks {
+    int device = format::kCpuDevice;
+    std::vector<std::int64_t> peaks;
+  };
+
+  static constexpr std::size_t kDefaultMaxBeats = 1 << 18;
+
+  CallTree(const ProcessState& state, CodeRoles& roles, std::size_t max_beats = kDefaultMaxBeats);
+
+  void OnOpening(const Opening& opening);
+  void OnAlloc(const Block& block);
+  void OnBackwardBegin(ContextId context);
+  void OnStepMark();
+  void OnEnd();
+
+  [[nodiscard]] const std::vector<Node>& nodes() const { return nodes_; }
+  [[nodiscard]] const std::vector<Beat>& beats() const { return beats_; }
+  [[nodiscard]] const std::vector<DevicePeaks>& peaks() const { return peaks_; }
+
+ private:
+  NodeId NodeOf(StackId stack);
+  NodeId AddNode(StackId stack);
+  NodeId MoveTo(StackId stack);
+  void Visit(NodeId id);
+  void VisitCounter(NodeId owner, NodeId Node::*counter);
+  void CountWithinStack(NodeId id, std::int64_t size);
+  [[nodiscard]] bool MayStartSteps(const Node& node) const;
+  void AddBeat(NodeId id, std::int64_t visit);
+  void Thin();
+  std::vector<std::int64_t>& PeaksOf(int device);
+
+  const ProcessState& state_;
+  CodeRoles& roles_;
+  std::size_t max_beats_;
+  std::vector<Node> nodes_;
+  SideTable<NodeId> node_of_stack_;
+  SideTable<std::int64_t> seen_;  // allocations by ContextId
+  std::vector<Beat> beats_;
+  std::vector<DevicePeaks> peaks_;
+  NodeId backward_ = kRoot;  // where the latest backward call was made
+
+  // The nodes from the root to where a thread was last, by depth.
+  std::vector<NodeId> path_ = {kRoot};
+  std::int32_t thread_ = 0;
+  absl::flat_hash_map<std::int32_t, std::vector<NodeId>> other_paths_;
+};
+
+}  // namespace memtrace

@@ -1,0 +1,236 @@
+#include "reporting/explain/categorizer.h"
+
+#include <algorithm>
+
+namespace memtrace {
+
+enum class Categorizer::Label : std::uint8_t {
+  kOther,
+  kParameter,
+  kGradient,
+  kOptimizerState,
+  kActivation,
+  kInput,
+  kTemporary,
+  kLoaded,
+  // These may still change.
+  kMadeInModule,
+  kMadeInPlainCode,
+  kMadeBlank,
+  kMadeInBackward,
+  kMadeInOptimizer,
+};
+
+Categorizer::Categorizer(const ProcessState& state)
+    : state_(state), roles_(state.definitions, !state.info.python.empty()), devices_(format::kMaxCudaDevices + 1) {}
+
+Categorizer::Label Categorizer::LabelOf(const Block& block) { return static_cast<Label>(block.label); }
+
+bool Categorizer::IsLoadedCopy(const Block& block) { return LabelOf(block) == Label::kLoaded; }
+
+Category Categorizer::CategoryOf(Label label) {
+  switch (label) {
+    case Label::kParameter:
+      return Category::kParameters;
+    case Label::kGradient:
+      return Category::kGradients;
+    case Label::kOptimizerState:
+      return Category::kOptimizer;
+    case Label::kActivation:
+    case Label::kMadeInModule:
+      return Category::kActivations;
+    case Label::kInput:
+      return Category::kInputs;
+    case Label::kTemporary:
+    case Label::kMadeInBackward:
+    case Label::kMadeInOptimizer:
+      return Category::kTemporaries;
+    default:
+      return Category::kOther;
+  }
+}
+
+Category Categorizer::CategoryOf(const Block& block) const {
+  // A backward call that never ended, as at an OOM, leaves only the size to go by.
+  if (LabelOf(block) == Label::kMadeInBackward &&
+      IsParameterSize(block.size / std::max<std::int64_t>(block.count, 1))) {
+    return Category::kGradients;
+  }
+  return CategoryOf(LabelOf(block));
+}
+
+Categorizer::Label Categorizer::FirstLabel(const Block& block, const Role& role) {
+  if (block.parameter()) return Label::kParameter;
+  if (role.zone == Zone::kOptimizer)
+    return role.hint == Hint::kState ? Label::kOptimizerState : Label::kMadeInOptimizer;
+  if (role.in_backward) return Label::kMadeInBackward;
+  if (block.kind == format::Kind::kSharedReceived) return Label::kInput;
+  switch (role.zone) {
+    case Zone::kModule:
+      return Label::kMadeInModule;
+    case Zone::kManualUpdate:
+      return Label::kMadeInOptimizer;
+    case Zone::kBackwardCall:
+    case Zone::kClipping:
+      return Label::kTemporary;
+    case Zone::kLoader:
+      return Label::kInput;
+    case Zone::kLoad:
+      return Label::kLoaded;
+    case Zone::kBuckets:
+      return Label::kGradient;
+    case Zone::kBuild:
+      return Label::kOther;
+    default:
+      if (role.hint == Hint::kData) return Label::kInput;
+      return role.hint == Hint::kBlank ? Label::kMadeBlank : Label::kMadeInPlainCode;
+  }
+}
+
+void Categorizer::Count(const Block& block, std::int64_t bytes) {
+  Device& device = devices_[block.device + 1];
+  const auto category = static_cast<std::size_t>(CategoryOf(LabelOf(block)));
+  device.live[category] += bytes;
+  device.highs.by_category[category] = std::max(device.highs.by_category[category], device.live[category]);
+  if (IsLoadedCopy(block)) device.loaded += bytes;
+}
+
+void Categorizer::Admit(const Block& block, Label label) {
+  block.label = static_cast<std::uint32_t>(label);
+  Count(block, block.size);
+  if (label != Label::kMadeInBackward && label != Label::kMadeInOptimizer) return;
+  if (label == Label::kMadeInOptimizer) optimizer_thread_ = state_.thread;
+  Waiting& waiting = label == Label::kMadeInBackward ? gradients_ : optimizer_state_;
+  if (std::uint8_t& listed = waiting.listed[block.index]; listed == 0) {
+    listed = 1;
+    waiting.indexes.push_back(block.index);
+  }
+}
+
+void Categorizer::Relabel(const Block& block, Label label) {
+  timeline_.Move(block, CategoryOf(LabelOf(block)), CategoryOf(label));
+  Count(block, -block.size);
+  Admit(block, label);
+}
+
+void Categorizer::Promote(Waiting& waiting, Label from, Label to) {
+  for (const std::uint32_t index : waiting.indexes) {
+    waiting.listed[index] = 0;
+    const Block& block = state_.block(index);
+    if (block.count != 0 && block.is_tensor() && LabelOf(block) == from) Relabel(block, to);
+  }
+  waiting.indexes.clear();
+}
+
+void Categorizer::EndOptimizerStep() { Promote(optimizer_state_, Label::kMadeInOptimizer, Label::kOptimizerState); }
+
+void Categorizer::Sample() {
+  timeline_.Begin(state_.now);
+  for (const int device : state_.Devices()) timeline_.Set(device, devices_[device + 1].live);
+}
+
+void Categorizer::OnOpening(const Opening& opening) {
+  if (!opening.reloaded) return;
+  gradients_ = {};
+  optimizer_state_ = {};
+  for (Device& device : devices_) device = {.highs = device.highs};
+  state_.ForEachLive([&](const Block& block) {
+    if (block.parameter()) parameter_sizes_.insert(block.size / block.count);
+  });
+  state_.ForEachLive([&](const Block& block) {
+    if (!block.is_tensor()) return;
+    Label label = FirstLabel(block, roles_.Of(block.context));
+    if (label == Label::kMadeInBackward && !block.saved() &&
+        (block.grouped || IsParameterSize(block.size / block.count))) {
+      label = Label::kGradient;
+    }
+    Admit(block, label);
+    if (block.saved()) OnSaved(block);
+  });
+  Sample();
+}
+
+void Categorizer::OnAlloc(const Block& block) {
+  if (!block.is_tensor()) return;
+  const Role role = roles_.Of(block.context);
+  if (!optimizer_state_.indexes.empty() && role.phase != Phase::kOptimizer && state_.thread == optimizer_thread_) {
+    EndOptimizerStep();
+  }
+  if (role.stack != stack_) {
+    stack_ = role.stack;
+    stack_since_ = block.born.tick;
+  }
+  if (role.zone == Zone::kPlain) {
+    LatestTicks& ticks = plain_allocations_[role.stack];
+    ticks = {.last = block.born.tick, .before_last = ticks.last};
+  }
+  Admit(block, FirstLabel(block, role));
+
+  Device& device = devices_[block.device + 1];
+  const std::int64_t live = state_.level(block.device, format::Gauge::kTensors).live;
+  std::int64_t& high = device.highs.by_phase[static_cast<std::size_t>(role.phase)];
+  high = std::max(high, live);
+  device.highs.without_loaded = std::max(device.highs.without_loaded, live - device.loaded);
+  if (timeline_.Due(state_.now)) Sample();
+}
+
+void Categorizer::OnFree(const Block& block) {
+  if (!block.is_tensor()) return;
+  Count(block, -block.size);
+  const bool left_its_line = block.born.tick < stack_since_;
+  bool temporary = false;
+  switch (LabelOf(block)) {
+    case Label::kMadeInBackward:
+    case Label::kMadeInOptimizer:
+      temporary = true;
+      break;
+    case Label::kMadeInModule:
+      temporary = !left_its_line;
+      break;
+    case Label::kMadeInPlainCode:
+    case Label::kMadeBlank: {
+      // What a loop makes and drops by its next turn.
+      const LatestTicks ticks = plain_allocations_.Get(roles_.Of(block.context).stack);
+      temporary = ticks.before_last != 0 && block.born.tick >= ticks.before_last;
+      break;
+    }
+    default:
+      break;
+  }
+  if (temporary && !state_.shutting_down) {
+    timeline_.Move(block, CategoryOf(LabelOf(block)), Category::kTemporaries);
+    block.label = static_cast<std::uint32_t>(Label::kTemporary);
+  }
+  if (timeline_.Due(state_.now)) Sample();
+}
+
+void Categorizer::OnSaved(const Block& block) {
+  if (!block.is_tensor()) return;
+  switch (LabelOf(block)) {
+    case Label::kMadeBlank:
+      return Relabel(block, Label::kInput);
+    case Label::kMadeInModule:
+    case Label::kMadeInPlainCode:
+    case Label::kMadeInBackward:
+      return Relabel(block, Label::kActivation);
+    default:
+      return;
+  }
+}
+
+void Categorizer::OnParameter(const Block& block, std::int64_t /*offset*/, std::int64_t size) {
+  parameter_sizes_.insert(size);
+  if (block.is_tensor()) Relabel(block, Label::kParameter);
+}
+
+void Categorizer::OnBackwardBegin(ContextId /*context*/) {
+  if (state_.thread == optimizer_thread_) EndOptimizerStep();
+}
+
+void Categorizer::OnBackwardEnd() {
+  if (state_.backward_depth == 0) Promote(gradients_, Label::kMadeInBackward, Label::kGradient);
+}
+
+void Categorizer::OnShutdown() { EndOptimizerStep(); }
+
+}  // namespace memtrace

@@ -1,0 +1,89 @@
+// Sorts tensor storage into parameters, gradients, optimizer state, activations, inputs, temporaries and other.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "reporting/explain/category_timeline.h"
+#include "reporting/explain/code_roles.h"
+#include "reporting/model/report.h"
+#include "reporting/replay/observer.h"
+#include "reporting/replay/process_state.h"
+
+namespace memtrace {
+
+// A block's category depends on its fate: whether it is saved for backward, and whether it outlives the backward call
+// or optimizer step that made it. So CategoryOf is final once this has seen the block's free, or the end of the replay.
+// It keeps its findings in Block::label, so a replay takes only one. Attach it before the observers that ask it.
+class Categorizer final : public Observer {
+ public:
+  // Of one device's tensors, over the detail that was replayed.
+  struct Highs {
+    CategoryBytes by_category{};                       // exact for parameters, gradients and optimizer state
+    std::array<std::int64_t, kPhaseCount> by_phase{};  // all tensors, at an allocation of that phase
+    std::int64_t without_loaded = 0;                   // all tensors but unused ones from a checkpoint
+  };
+
+  explicit Categorizer(const ProcessState& state);
+
+  [[nodiscard]] Category CategoryOf(const Block& block) const;
+  // Read from a checkpoint, and not made a parameter.
+  [[nodiscard]] static bool IsLoadedCopy(const Block& block);
+  [[nodiscard]] bool IsParameterSize(std::int64_t size) const { return parameter_sizes_.contains(size); }
+  [[nodiscard]] const Highs& highs(int device) const { return devices_[device + 1].highs; }
+  [[nodiscard]] const CategoryTimeline& timeline() const { return timeline_; }
+  CodeRoles& roles() { return roles_; }
+
+  void OnOpening(const Opening& opening) override;
+  void OnAlloc(const Block& block) override;
+  void OnFree(const Block& block) override;
+  void OnSaved(const Block& block) override;
+  void OnParameter(const Block& block, std::int64_t offset, std::int64_t size) override;
+  void OnBackwardBegin(ContextId context) override;
+  void OnBackwardEnd() override;
+  void OnShutdown() override;
+
+ private:
+  enum class Label : std::uint8_t;
+
+  struct Device {
+    CategoryBytes live{};
+    std::int64_t loaded = 0;
+    Highs highs;
+  };
+  // Blocks whose category is settled by surviving. An index is listed once, whichever block has it by then.
+  struct Waiting {
+    std::vector<std::uint32_t> indexes;
+    SideTable<std::uint8_t> listed;
+  };
+  struct LatestTicks {
+    std::int64_t last = 0;
+    std::int64_t before_last = 0;
+  };
+
+  static Label FirstLabel(const Block& block, const Role& role);
+  static Label LabelOf(const Block& block);
+  static Category CategoryOf(Label label);
+  void Admit(const Block& block, Label label);
+  void Count(const Block& block, std::int64_t bytes);
+  void Relabel(const Block& block, Label label);
+  void Promote(Waiting& waiting, Label from, Label to);
+  void EndOptimizerStep();
+  void Sample();
+
+  const ProcessState& state_;
+  CodeRoles roles_;
+  std::vector<Device> devices_;
+  CategoryTimeline timeline_;
+  Waiting gradients_;
+  Waiting optimizer_state_;
+  std::int32_t optimizer_thread_ = 0;
+  absl::flat_hash_set<std::int64_t> parameter_sizes_;
+  SideTable<LatestTicks> plain_allocations_;  // by StackId
+  StackId stack_ = 0;                         // of the latest allocation
+  std::int64_t stack_since_ = 0;              // the tick of the first allocation in a row there
+};
+
+}  // namespace memtrace

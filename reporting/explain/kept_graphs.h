@@ -1,0 +1,46 @@
+// What the trace shows of autograd graphs that outlive their step.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "reporting/explain/step_clock.h"
+#include "reporting/replay/process_state.h"
+
+namespace memtrace {
+
+class KeptGraphs {
+ public:
+  explicit KeptGraphs(const ProcessState& state) : state_(state) {}
+
+  void OnCarry(ContextId context, Nanos age);
+  void OnBackwardBegin(ContextId context);
+  void OnEnd();
+
+  // Where a node takes an input from an earlier step's, in the order in which those lines first did so.
+  [[nodiscard]] std::vector<ContextId> Extenders(const StepClock& clock) const;
+  // Whether backward never ran through what was saved at this context.
+  [[nodiscard]] bool NeverBackpropagated(ContextId saved_at) const;
+  // Whether a block that was born then and saved at this context can only be held by a graph still.
+  [[nodiscard]] bool StillHolds(ContextId saved_at, Nanos born, const StepClock& clock) const;
+  // A backward call that is told to keep its graph, or 0.
+  [[nodiscard]] ContextId retaining_call() const { return retaining_call_; }
+
+ private:
+  struct Carry {
+    Nanos time = 0;
+    Nanos age = 0;
+  };
+
+  const ProcessState& state_;
+  // By ContextId: each carry that no later one exceeds in age. One from step to step outlasts those of an inner loop.
+  SideTable<std::vector<Carry>> carries_;
+  std::vector<ContextId> carriers_;
+  std::vector<Nanos> first_backward_calls_;
+  SideTable<std::uint8_t> examined_;  // by ContextId
+  ContextId retaining_call_ = 0;
+  std::vector<bool> is_origin_;  // by StackId
+  bool has_origins_ = false;
+};
+
+}  // namespace memtrace

@@ -1,0 +1,221 @@
+#include "reporting/explain/loop_choice.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+#include <vector>
+
+namespace memtrace {
+namespace {
+
+using NodeId = CallTree::NodeId;
+using Node = CallTree::Node;
+constexpr NodeId kNone = CallTree::kRoot;
+
+// Fewer visits than this to a line around a loop are taken for epochs, and the loop inside gives the steps.
+constexpr std::int64_t kLeastOuterVisits = 4;
+// Where the loop itself cannot be seen, a few repeats are more likely layers, or one line's operators.
+constexpr std::int64_t kLeastHiddenVisits = 8;
+
+// What ran at or below a node, within the window.
+struct Work {
+  std::int64_t model_bytes = 0;  // allocated in modules
+  std::int64_t plain = 0;        // allocations by other code, but not by set-up, backward or an optimizer
+  Nanos last = 0;
+  bool any = false;
+};
+
+class Chooser {
+ public:
+  Chooser(const CallTree& tree, const Definitions& definitions, Window window)
+      : nodes_(tree.nodes()), definitions_(definitions), work_(nodes_.size()), children_(nodes_.size()) {
+    for (auto id = static_cast<NodeId>(nodes_.size() - 1); id != CallTree::kRoot; --id) {
+      const Node& node = nodes_[id];
+      Work& work = work_[id];
+      if (node.is_counter) continue;
+      if (node.allocations + node.backward_calls > 0 && node.first >= window.begin && node.last < window.end) {
+        work.any = true;
+        work.last = std::max(work.last, node.last);
+        if (node.zone == Zone::kModule) work.model_bytes += node.bytes;
+        if (node.zone == Zone::kPlain || node.zone == Zone::kLoader) work.plain += node.allocations;
+        if (node.backward_calls > 0 && (backward_ == kNone || node.visits >= nodes_[backward_].visits)) backward_ = id;
+      }
+      if (!work.any) continue;
+      Work& sum = work_[node.parent];
+      sum = {sum.model_bytes + work.model_bytes, sum.plain + work.plain, std::max(sum.last, work.last), true};
+      children_[node.parent].push_back(id);
+    }
+    for (std::vector<NodeId>& children : children_) std::ranges::reverse(children);
+  }
+
+  [[nodiscard]] bool ran_model() const { return backward_ != kNone || work_[CallTree::kRoot].model_bytes > 0; }
+
+  [[nodiscard]] NodeId Training() const {
+    if (backward_ == kNone || visits(backward_) < 2) return kNone;
+    // The outermost line that is visited about as often as backward is in the loop's own frame.
+    NodeId line = backward_;
+    for (NodeId id = backward_; id != kNone; id = nodes_[id].parent) {
+      if (10 * visits(id) >= 9 * visits(backward_)) line = id;
+    }
+    const std::int64_t calls = visits(line);
+    const std::vector<NodeId> lines = LoopMates(line);
+    const auto heaviest = [&](auto accept) { return Heaviest(lines, accept); };
+    const auto runs_model = [&](NodeId id) { return work_[id].model_bytes > 0; };
+    const auto computes = [&](NodeId id) { return runs_model(id) || work_[id].plain > 0; };
+
+    // One forward for several backward calls.
+    if (heaviest([&](NodeId id) { return runs_model(id) && 10 * visits(id) >= 9 * calls; }) == kNone) {
+      const NodeId forward = heaviest([&](NodeId id) { return runs_model(id) && id < line; });
+      if (forward != kNone) return forward;
+    }
+    // Forward runs a little more often than backward if updates are skipped, and far more often in an inner loop.
+    const NodeId near =
+        heaviest([&](NodeId id) { return computes(id) && visits(id) >= calls && visits(id) < 2 * calls; });
+    if (near != kNone) return near;
+    NodeId least = kNone;
+    for (const NodeId id : lines) {
+      if (computes(id) && visits(id) >= calls && (least == kNone || visits(id) < visits(least))) least = id;
+    }
+    return least != kNone ? least : line;
+  }
+
+  [[nodiscard]] NodeId Inference() const {
+    NodeId call = CallTree::kRoot;
+    do {
+      call = Heaviest(children_[call], [&](NodeId id) { return work_[id].model_bytes > 0; });
+    } while (call != kNone && nodes_[call].model_call == kNone);
+    if (call == kNone) return kNone;
+    if (visits(call) < 2) return InsideModel(call);
+    const NodeId line = nodes_[call].parent;
+    if (line == kNone || (visits(line) < kLeastOuterVisits && visits(call) >= 2 * visits(line))) return call;
+
+    // The line may be in a loop over layers or time, with the rest of the model outside it.
+    const std::vector<NodeId> lines = LoopMates(line);
+    const NodeId outer = Heaviest(lines, [&](NodeId id) {
+      return work_[id].model_bytes > 0 && visits(id) == visits(lines.front()) && visits(id) >= kLeastOuterVisits &&
+             2 * visits(id) <= visits(line);
+    });
+    return outer != kNone ? outer : line;
+  }
+
+  [[nodiscard]] NodeId Plain() const {
+    NodeId line = CallTree::kRoot;
+    for (;;) {
+      NodeId next = kNone;
+      for (const NodeId id : children_[line]) {
+        if (work_[id].plain > (next == kNone ? 0 : work_[next].plain)) next = id;
+      }
+      if (next == kNone) break;
+      line = next;
+      if (visits(line) < kLeastOuterVisits) continue;
+      // The first line of the loop is outside any inner one.
+      const NodeId first = LoopMates(line).front();
+      return visits(first) >= kLeastHiddenVisits && visits(line) % visits(first) == 0 ? first : line;
+    }
+    if (line == kNone) return kNone;
+    for (const NodeId counter : {nodes_[line].each_size_cycle, nodes_[line].each_allocation}) {
+      if (counter != kNone && visits(counter) >= kLeastHiddenVisits) return counter;
+    }
+    return kNone;
+  }
+
+  // The first of the lines that run as often as `line`.
+  [[nodiscard]] NodeId Head(NodeId line) const {
+    if (nodes_[line].is_counter) return line;
+    // A gap cuts iterations, and may have taken the first one, which showed the order of the lines.
+    const std::int64_t gaps = visits(CallTree::kGaps);
+    const auto order = [&](NodeId id) {
+      return std::pair(gaps == 0 ? 0 : definitions_.frames[definitions_.stacks[nodes_[id].stack].frame].line, id);
+    };
+    NodeId head = line;
+    for (const NodeId id : LoopMates(line)) {
+      if (nodes_[id].keeps_beats && std::abs(visits(id) - visits(line)) <= gaps && order(id) < order(head)) head = id;
+    }
+    return head;
+  }
+
+  // The last step takes in what follows it in outer loops too, as other steps do.
+  [[nodiscard]] Nanos End(NodeId head) const {
+    NodeId line = nodes_[head].is_counter ? nodes_[head].parent : head;
+    Nanos end = work_[line].last;
+    for (; line != kNone; line = nodes_[line].parent) {
+      for (const NodeId id : LoopMates(line)) {
+        if (visits(id) >= 2) end = std::max(end, work_[id].last);
+      }
+    }
+    return end + 1;
+  }
+
+ private:
+  [[nodiscard]] std::int64_t visits(NodeId id) const { return nodes_[id].visits; }
+
+  // `line` and the other repeated lines of its frame that ran in the same span of time, in order of first visits.
+  [[nodiscard]] std::vector<NodeId> LoopMates(NodeId line) const {
+    std::vector<NodeId> mates;
+    for (const NodeId id : children_[nodes_[line].parent]) {
+      const bool overlaps = nodes_[id].first <= work_[line].last && nodes_[line].first <= work_[id].last;
+      if (id == line || (overlaps && visits(id) >= 2)) mates.push_back(id);
+    }
+    return mates;
+  }
+
+  template <typename Accept>
+  [[nodiscard]] NodeId Heaviest(const std::vector<NodeId>& ids, Accept accept) const {
+    const auto weight = [&](NodeId id) { return std::pair(work_[id].model_bytes, work_[id].plain); };
+    NodeId best = kNone;
+    for (const NodeId id : ids) {
+      if (accept(id) && (best == kNone || weight(id) > weight(best))) best = id;
+    }
+    return best;
+  }
+
+  // Nothing but the model allocates in the loop, so it seems to be called once. Its rarest part gives the count.
+  [[nodiscard]] NodeId InsideModel(NodeId call) const {
+    NodeId top = call;
+    while (children_[top].size() == 1 && nodes_[top].allocations == 0) top = children_[top].front();
+    NodeId rarest = children_[top].empty() ? nodes_[top].each_allocation : children_[top].front();
+    if (rarest == kNone) return kNone;
+    for (const NodeId id : children_[top]) {
+      if (visits(id) < visits(rarest)) rarest = id;
+    }
+    // Layers of one class share a stack, and then only their sizes tell them apart.
+    const Nanos span = work_[top].last - nodes_[top].first;
+    const std::int64_t rounds = visits(rarest);
+    for (std::vector<NodeId> pending = {top}; !pending.empty();) {
+      const Node& node = nodes_[pending.back()];
+      const std::vector<NodeId>& below = children_[pending.back()];
+      pending.pop_back();
+      pending.insert(pending.end(), below.begin(), below.end());
+      const NodeId cycle = node.each_size_cycle;
+      if (cycle == kNone || visits(cycle) < 2 || visits(cycle) >= visits(rarest)) continue;
+      const bool regular = node.allocations % visits(cycle) == 0 && rounds % visits(cycle) <= 1;
+      if (regular && 2 * (nodes_[cycle].last - nodes_[cycle].first) > span) rarest = cycle;
+    }
+    return visits(rarest) >= kLeastHiddenVisits ? rarest : kNone;
+  }
+
+  const std::vector<Node>& nodes_;
+  const Definitions& definitions_;
+  std::vector<Work> work_;
+  std::vector<std::vector<NodeId>> children_;
+  NodeId backward_ = kNone;  // the most visited stack that calls backward
+};
+
+}  // namespace
+
+std::optional<LoopChoice> ChooseLoop(const CallTree& tree, const Definitions& definitions, Window window,
+                                     const std::function<bool(const CallTree::Node&)>& accept_plain) {
+  const Chooser chooser(tree, definitions, window);
+  LoopKind kind = LoopKind::kTraining;
+  NodeId line = chooser.Training();
+  if (line == kNone) {
+    kind = chooser.ran_model() ? LoopKind::kInference : LoopKind::kPlain;
+    line = chooser.ran_model() ? chooser.Inference() : chooser.Plain();
+  }
+  if (line == kNone) return std::nullopt;
+  const NodeId head = chooser.Head(line);
+  if (kind == LoopKind::kPlain && !accept_plain(tree.nodes()[head])) return std::nullopt;
+  return LoopChoice{.kind = kind, .head = head, .end = chooser.End(head)};
+}
+
+}  // namespace memtrace

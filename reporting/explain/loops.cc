@@ -1,0 +1,189 @@
+#include "reporting/explain/loops.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+
+namespace memtrace {
+namespace {
+
+using Beat = CallTree::Beat;
+using Node = CallTree::Node;
+using NodeId = CallTree::NodeId;
+
+constexpr std::size_t kMaxLoops = 8;
+constexpr std::size_t kMaxStepRows = 10'000;
+
+// How many visits to `head` lie in gaps. A stack below it that allocates a fixed number of blocks per visit tells
+// exactly, because the trace counts each context's blocks over the whole process.
+std::int64_t MissedVisits(const CallTree& tree, NodeId head) {
+  const std::vector<Node>& nodes = tree.nodes();
+  const std::int64_t gaps = nodes[CallTree::kGaps].visits;
+  if (gaps == 0) return 0;
+  const auto visits = static_cast<double>(nodes[head].visits);
+  const NodeId top = nodes[head].is_counter ? nodes[head].parent : head;
+  std::vector<bool> below(nodes.size());
+  std::vector<double> estimates;
+  double seen = 0;
+  double missed = 0;
+  for (NodeId id = top; id < nodes.size(); ++id) {
+    below[id] = id == top || below[nodes[id].parent];
+    if (!below[id] || nodes[id].allocations == 0) continue;
+    const auto own_seen = static_cast<double>(nodes[id].allocations);
+    const auto own_missed = static_cast<double>(nodes[id].missed_allocations);
+    seen += own_seen;
+    missed += own_missed;
+    const double per_visit = std::round(own_seen / visits);
+    if (per_visit >= 1 && std::abs(own_seen / per_visit - visits) <= static_cast<double>(gaps + 1)) {
+      estimates.push_back((own_seen + own_missed) / per_visit - visits);
+    }
+  }
+  if (estimates.empty()) return seen == 0 ? 0 : std::llround(visits * missed / seen);
+  const auto middle = estimates.begin() + static_cast<std::ptrdiff_t>(estimates.size() / 2);
+  std::ranges::nth_element(estimates, middle);
+  return std::max<std::int64_t>(std::llround(*middle), 0);
+}
+
+void Append(std::vector<StepClock::Knot>& knots, Nanos time, double step) {
+  if (knots.empty() || (time >= knots.back().time && step > knots.back().step)) knots.push_back({time, step});
+}
+
+// Steps in gaps are shared out among the gaps by the events that each lost.
+StepClock ClockOf(const CallTree& tree, const LoopChoice& choice) {
+  const Node& head = tree.nodes()[choice.head];
+  const auto missed = static_cast<double>(MissedVisits(tree, choice.head));
+  double missed_events = 0;
+  for (const Beat& beat : tree.beats()) {
+    if (beat.node == CallTree::kGaps && beat.time < choice.end) missed_events = static_cast<double>(beat.visit);
+  }
+
+  std::vector<StepClock::Knot> knots;
+  double skipped = 0;  // steps in the gaps so far
+  double seen = 0;     // visits so far, as far as beats tell
+  for (const Beat& beat : tree.beats()) {
+    if (beat.time >= choice.end) break;
+    if (beat.node == choice.head) {
+      seen = static_cast<double>(beat.visit);
+      if (knots.empty() && seen + skipped > 0) knots.push_back({std::min(head.first, beat.time - 1), 0});
+      Append(knots, beat.time, seen + skipped);
+    } else if (beat.node == CallTree::kGaps && missed_events > 0) {
+      if (knots.empty()) knots.push_back({std::min(head.first, beat.time), 0});
+      skipped = std::round(missed * static_cast<double>(beat.visit) / missed_events);
+      Append(knots, beat.time, seen + skipped);
+    }
+  }
+  if (knots.empty()) knots.push_back({head.first, 0});
+  Append(knots, choice.end, static_cast<double>(head.visits) + missed);
+  return StepClock(std::move(knots));
+}
+
+// A mark ends a step. The first starts with the inferred loop, if that began before it.
+StepClock ClockOfMarks(const CallTree& tree, const ProcessState& state, const std::optional<LoopChoice>& inferred) {
+  const Node& marks = tree.nodes()[CallTree::kMarks];
+  Nanos start = state.info.start_time;
+  if (inferred && (marks.visits == 0 || tree.nodes()[inferred->head].first < marks.first)) {
+    start = tree.nodes()[inferred->head].first;
+  }
+  std::vector<StepClock::Knot> knots = {{start, 0}};
+  for (const Beat& beat : tree.beats()) {
+    if (beat.node == CallTree::kMarks) Append(knots, beat.time, static_cast<double>(beat.visit + 1));
+    if (beat.node == CallTree::kGaps) Append(knots, beat.time, static_cast<double>(beat.marks));
+  }
+  Append(knots, std::max(marks.last, knots.back().time), static_cast<double>(state.counts.step_marks));
+  return StepClock(std::move(knots));
+}
+
+std::string Method(const CallTree& tree, const Loop& loop, Sites& sites) {
+  if (loop.head == CallTree::kMarks) return "by the program's calls of memtrace.step()";
+  const Node& head = tree.nodes()[loop.head];
+  const Site& site = sites.OfStack(head.stack);
+  const std::string line = site.via ? absl::StrCat(site.via->Label(), " under ", site.Label()) : site.Label();
+  if (head.is_counter) return absl::StrCat("by the repeating allocations at ", line);
+  const char* const does = loop.kind == LoopKind::kTraining    ? ", which runs forward and backward"
+                           : loop.kind == LoopKind::kInference ? ", which runs forward"
+                                                               : ", which calls no module";
+  return absl::StrCat("by the turns of the loop at ", line, does);
+}
+
+}  // namespace
+
+std::vector<Loop> FindLoops(const CallTree& tree, Sites& sites) {
+  const ProcessState& state = sites.state();
+  // A library that loops over weights runs no steps, and nor does a comprehension that fills a list.
+  const auto accept_plain = [&](const Node& head) {
+    if (state.info.worker) return true;
+    const Site& site = sites.OfStack(head.stack);
+    const bool comprehension = site.function.ends_with("comp>") || site.function == "<genexpr>" ||
+                               (absl::StrContains(site.source, " for ") && absl::StrContains(site.source, " in "));
+    return site.own && !site.via && !comprehension;
+  };
+  const std::optional<LoopChoice> inferred = ChooseLoop(tree, state.definitions, {}, accept_plain);
+  std::vector<Loop> loops;
+  if (state.counts.step_marks > 0) {
+    loops.push_back(
+        {inferred ? inferred->kind : LoopKind::kPlain, CallTree::kMarks, ClockOfMarks(tree, state, inferred)});
+  } else if (inferred) {
+    loops.push_back({inferred->kind, inferred->head, ClockOf(tree, *inferred)});
+  } else {
+    return loops;
+  }
+
+  std::vector<Window> windows = {{.end = loops[0].clock.start()}, {.begin = loops[0].clock.end()}};
+  while (!windows.empty() && loops.size() < kMaxLoops) {
+    const Window window = windows.back();
+    windows.pop_back();
+    const std::optional<LoopChoice> other =
+        ChooseLoop(tree, state.definitions, window, [](const Node&) { return false; });
+    if (!other || tree.nodes()[other->head].first < window.begin) continue;
+    loops.push_back({other->kind, other->head, ClockOf(tree, *other)});
+    windows.push_back({window.begin, loops.back().clock.start()});
+    windows.push_back({other->end, window.end});
+  }
+  return loops;
+}
+
+Steps DescribeSteps(const CallTree& tree, const Loop& loop, Sites& sites) {
+  Steps steps{.method = Method(tree, loop, sites), .end = loop.clock.end()};
+  const std::vector<Beat>& beats = tree.beats();
+  const std::int64_t total = loop.clock.steps();
+  const std::int64_t per_row = 1 + (std::max<std::int64_t>(total, 1) - 1) / static_cast<std::int64_t>(kMaxStepRows);
+  for (const CallTree::DevicePeaks& device : tree.peaks()) steps.devices.push_back(device.device);
+
+  bool open = false;  // whether the last row takes the beats that come
+  const auto close = [&](std::int64_t step) {
+    if (open) steps.rows.back().count = std::max<std::int64_t>(step - steps.rows.back().first, 1);
+    open = false;
+  };
+  const auto start_row = [&](std::int64_t step, Nanos time) {
+    close(step);
+    steps.rows.push_back({.first = step, .start = time, .peaks = std::vector<std::int64_t>(steps.devices.size())});
+    open = true;
+  };
+  std::int64_t latest = 0;  // the last step that is known to have begun
+  for (std::size_t i = 0; i < beats.size() && beats[i].time < loop.clock.end(); ++i) {
+    const Beat& beat = beats[i];
+    const Nanos next = i + 1 < beats.size() ? beats[i + 1].time : loop.clock.end();
+    if (beat.node == CallTree::kGaps) {
+      close(latest + 1);
+      steps.partial = true;
+    } else if (beat.node == loop.head) {
+      latest = loop.clock.StepAt(beat.time);
+      if (!open || latest - steps.rows.back().first >= per_row) start_row(latest, beat.time);
+    } else if (steps.rows.empty() && !steps.partial && next > loop.clock.start()) {
+      start_row(0, loop.clock.start());
+    }
+    if (!open) continue;
+    for (std::size_t device = 0; device < steps.devices.size(); ++device) {
+      std::int64_t& peak = steps.rows.back().peaks[device];
+      peak = std::max(peak, tree.peaks()[device].peaks[i]);
+    }
+  }
+  close(total);
+  return steps;
+}
+
+}  // namespace memtrace

@@ -1,0 +1,77 @@
+#include "reporting/explain/memory_samples.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+namespace memtrace {
+
+MemorySplit SplitMemory(const MemoryPoint& point) {
+  MemorySplit split{.time = point.time, .rest = std::max<std::int64_t>(point.anon, 0)};
+  split.files = std::max<std::int64_t>(point.file, 0);
+  split.shared = std::max<std::int64_t>(point.shared, 0);
+  split.rss = split.rest + split.files + split.shared;
+  const auto take = [&](std::int64_t bytes) {
+    const std::int64_t part = std::clamp<std::int64_t>(bytes, 0, split.rest);
+    split.rest -= part;
+    return part;
+  };
+  split.tensors = take(point.tensors);
+  // Under another allocator, glibc's figures leave the tensors out and say nothing.
+  split.heap_known = point.malloc_used >= point.tensors && point.malloc_used > 0;
+  if (split.heap_known) {
+    split.other_heap = take(point.malloc_used - point.tensors);
+    split.kept_by_malloc = take(point.malloc_free);
+  }
+  return split;
+}
+
+void MemorySamples::Series::Add(const MemoryPoint& point) {
+  constexpr std::size_t kMaxPoints = 512;
+  if (!points.empty() && point.time - points.back().time < spacing) return;
+  points.push_back(point);
+  while (points.size() > kMaxPoints) {
+    spacing = std::max<Nanos>(2 * spacing, 100'000);
+    std::size_t kept = 1;
+    for (const MemoryPoint& next : points) {
+      if (next.time - points[kept - 1].time >= spacing) points[kept++] = next;
+    }
+    points.resize(kept);
+  }
+}
+
+void MemorySamples::OnOpening(const Opening& opening) {
+  if (!opening.reloaded) return;
+  tensors_ = 0;
+  state_.ForEachLive([&](const Block& block) { OnAlloc(block); });
+}
+
+void MemorySamples::OnMemory(const MemorySample& sample) {
+  if (sample.limit > 0) limit_ = sample.limit;
+  if (sample.anon < 0 || state_.shutting_down) return;
+  const std::int64_t own = std::clamp<std::int64_t>(sample.own, 0, sample.anon);
+  const MemoryPoint point{
+      .time = state_.now.time,
+      .tensors = tensors_,
+      .anon = sample.anon - own,
+      .file = sample.file,
+      .shared = sample.shared,
+      .private_bytes = sample.private_bytes < 0 ? -1 : std::max<std::int64_t>(sample.private_bytes - own, 0),
+      .malloc_used = sample.malloc_used,
+      .malloc_free = sample.malloc_free};
+  (sample.malloc_used >= 0 || sample.private_bytes >= 0 ? full_ : quick_).Add(point);
+
+  MemorySplit split = SplitMemory(point);
+  split.rest += own;
+  split.rss += own;
+  if (!split_ || std::pair(split.heap_known, split.rss) > std::pair(split_->heap_known, split_->rss)) split_ = split;
+}
+
+void MemorySamples::Fill(ProcessMemory& memory) const {
+  std::ranges::merge(quick_.points, full_.points, std::back_inserter(memory.points), {}, &MemoryPoint::time,
+                     &MemoryPoint::time);
+  memory.split = split_;
+  memory.limit = limit_;
+}
+
+}  // namespace memtrace

@@ -1,0 +1,179 @@
+#include "reporting/explain/outside_tensors.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "reporting/explain/step_clock.h"
+#include "reporting/explain/trend.h"
+#include "reporting/explain/wording.h"
+#include "reporting/util/text.h"
+
+namespace memtrace {
+namespace {
+
+// Healthy programs grow by a few MiB of caches.
+constexpr double kLeastGrowth = 6 << 20;
+// Malloc's free lists take many steps to settle, and hold up to a few times the tensors' peak when they have.
+constexpr double kLeastKeptGrowth = 32 << 20;
+constexpr double kKeptPerPeak = 3;
+
+struct Growth {
+  std::string part;  // Finding::cause
+  Trend trend;
+};
+
+StepClock ClockOf(const ProcessReport& process) {
+  if (process.steps == 0 || process.step_detail.rows.empty()) return {};
+  std::vector<StepClock::Knot> knots;
+  for (const StepRow& row : process.step_detail.rows) knots.push_back({row.start, static_cast<double>(row.first)});
+  knots.push_back({process.step_detail.end, static_cast<double>(process.steps)});
+  return StepClock(std::move(knots));
+}
+
+const ProcessReport& Pacemaker(const Report& report, const ProcessReport& process) {
+  if (!process.info.worker) return process;
+  const ProcessReport* found = &process;
+  for (const ProcessReport& other : report.processes) {
+    const ProcessInfo& info = other.info;
+    if (info.worker || other.steps == 0 || info.host != process.info.host || info.boot != process.info.boot) continue;
+    if (info.pid == process.info.parent_pid) return other;
+    // A fork server stands between a worker and the process that it works for.
+    if (found == &process && info.launch == process.info.launch) found = &other;
+  }
+  return *found;
+}
+
+// `measure` gives nothing for a point that lacks what it needs.
+template <typename Measure>
+Trend TrendOf(const ProcessMemory& memory, const StepClock& clock, Measure measure) {
+  std::vector<Reading> readings;
+  for (const MemoryPoint& point : memory.points) {
+    const std::optional<std::int64_t> bytes = measure(point);
+    if (bytes && clock.Contains(point.time))
+      readings.push_back({clock.Position(point.time), static_cast<double>(*bytes)});
+  }
+  return FitTrend(readings);
+}
+
+std::optional<std::int64_t> If(bool measured, std::int64_t bytes) {
+  return measured ? std::optional(bytes) : std::nullopt;
+}
+
+Trend Less(Trend trend, double bytes_per_step) {
+  if (trend.bytes_per_step > 0) trend.growth *= 1 - bytes_per_step / trend.bytes_per_step;
+  trend.bytes_per_step -= bytes_per_step;
+  return trend;
+}
+
+std::optional<Growth> FindGrowth(const ProcessReport& process, const StepClock& clock) {
+  using Point = const MemoryPoint&;
+  const ProcessMemory& memory = process.memory;
+  const auto trend_of = [&](auto measure) { return TrendOf(memory, clock, measure); };
+  const auto has_heap = [](Point p) { return p.malloc_used > 0 && p.malloc_used >= p.tensors; };
+  const Trend tensors = trend_of([](Point p) { return If(true, p.tensors); });
+  const Trend kept = trend_of([&](Point p) { return If(has_heap(p), p.malloc_free); });
+  const Trend heap =
+      Less(trend_of([&](Point p) { return If(has_heap(p), p.malloc_used - p.tensors); }), memory.borrowed_per_step);
+  const Trend resident = Less(trend_of([](Point p) { return If(true, p.anon - p.tensors); }), memory.borrowed_per_step);
+  // Tensors that are freed but kept by malloc make the last measure scatter, and those that it maps make this one.
+  const Trend anon = Less(trend_of([](Point p) { return If(true, p.anon); }),
+                          memory.borrowed_per_step + std::max(tensors.bytes_per_step, 0.0));
+  const Trend rest = trend_of([&](Point p) { return If(has_heap(p), p.anon - p.malloc_used - p.malloc_free); });
+  const auto grows = [&](const Trend& trend, double least) {
+    return trend.steady && trend.growth >= least && trend.growth >= tensors.growth / 2;
+  };
+
+  if (grows(heap, kLeastGrowth)) {
+    if (!grows(rest, kLeastGrowth)) return Growth{"heap", heap};
+    return Growth{heap.growth >= rest.growth ? "heap" : "rest", Less(heap, -rest.bytes_per_step)};
+  }
+  const Trend& total = resident.steady ? resident : anon;
+  const DeviceUsage* cpu = process.FindDevice(format::kCpuDevice);
+  const double peak = cpu == nullptr ? 0 : static_cast<double>(cpu->peak.bytes);
+  if (grows(total, kLeastGrowth)) {
+    if (grows(rest, kLeastGrowth) && 2 * rest.growth >= total.growth) return Growth{"rest", total};
+    const bool by_malloc = kept.known && 2 * kept.growth >= total.growth;
+    // Without malloc's figures, growth within its reach may be no more than that.
+    if (total.growth >= kKeptPerPeak * peak + (by_malloc ? kLeastKeptGrowth : 0)) {
+      return Growth{by_malloc ? "kept_by_malloc" : "anonymous", total};
+    }
+  }
+  if (process.info.forked) {
+    const Trend copied = Less(trend_of([](Point p) { return If(p.private_bytes >= 0, p.private_bytes - p.tensors); }),
+                              std::max(resident.bytes_per_step, 0.0));
+    if (grows(copied, kLeastGrowth + peak)) return Growth{"copied_pages", copied};
+  }
+  const Trend shared = trend_of([](Point p) { return If(p.shared >= 0, p.shared); });
+  if (grows(shared, kLeastKeptGrowth + kKeptPerPeak * peak)) return Growth{"shared", shared};
+  return std::nullopt;
+}
+
+std::string PartWords(const std::string& part) {
+  if (part == "heap") return "It is memory in use from malloc, such as NumPy arrays or C++ objects.";
+  if (part == "rest") return "It is mapped outside malloc, as Python's small objects are.";
+  if (part == "anonymous") return "It is anonymous memory, such as NumPy arrays or Python objects.";
+  if (part == "shared") return "It is shared memory that no tensor holds.";
+  if (part == "kept_by_malloc") {
+    return "It is memory that was freed but that malloc keeps, because small live blocks fragment the heap. "
+           "Try MALLOC_MMAP_THRESHOLD_=65536, or jemalloc.";
+  }
+  return "It is pages copied from the parent after fork, which RSS does not show: reading a Python object writes to "
+         "its reference count. Keep the dataset in NumPy arrays or tensors, not in lists or dicts of objects.";
+}
+
+void Place(const ProcessReport& process, const Growth& growth, Finding& finding) {
+  if (growth.part != "heap" && growth.part != "rest" && growth.part != "anonymous") return;
+  const ProcessMemory& memory = process.memory;
+  const auto top = std::ranges::max_element(memory.heap_sites, {}, &HeapSite::grown_bytes);
+  const bool sampled =
+      top != memory.heap_sites.end() && 4 * static_cast<double>(top->grown_bytes) >= growth.trend.growth;
+  if (sampled) {
+    finding.site = top->site;
+    finding.figures["estimated_site_bytes"] = top->grown_bytes;
+    absl::StrAppend(&finding.message, " Heap samples put an estimated ", FormatBytes(top->grown_bytes), " of it at ",
+                    LineWords(top->site), ".");
+  }
+  if (memory.graph_site && growth.part != "rest") {
+    finding.extended_at = memory.graph_site;
+    if (!sampled) finding.site = memory.graph_site;
+    absl::StrAppend(&finding.message, " ", LineWords(*memory.graph_site),
+                    " extends an autograd graph from step to step, which keeps every step's nodes: use .detach() or "
+                    ".item() there.");
+  } else if (!process.info.settings.heap) {
+    absl::StrAppend(&finding.message, " Run with MEMTRACE_HEAP=1 to find the line.");
+  }
+}
+
+}  // namespace
+
+void FindGrowthOutsideTensors(Report& report) {
+  const ProcessReport* pacemaker = nullptr;
+  StepClock clock;
+  for (ProcessReport& process : report.processes) {
+    if (const ProcessReport* next = &Pacemaker(report, process); next != pacemaker) {
+      pacemaker = next;
+      clock = ClockOf(*next);
+    }
+    const std::optional<Growth> growth = FindGrowth(process, clock);
+    if (!growth) continue;
+    const std::int64_t grown = std::llround(growth->trend.growth);
+    Finding finding{.kind = "outside_tensors",
+                    .bytes_per_step = std::llround(growth->trend.bytes_per_step),
+                    .importance = GrowthImportance(grown, process.rss_peak_bytes),
+                    .figures = {{"grown_bytes", grown}},
+                    .cause = growth->part};
+    finding.message = absl::StrCat(process.info.worker ? "A worker's memory" : "Memory",
+                                   " outside tensors grows by about ", FormatRate(growth->trend.bytes_per_step),
+                                   " every step, ", FormatBytes(grown), " in all. ", PartWords(growth->part));
+    Place(process, *growth, finding);
+    AddStepsLeft(HostRoom(process), growth->trend.bytes_per_step, finding);
+    process.findings.push_back(std::move(finding));
+  }
+}
+
+}  // namespace memtrace

@@ -1,0 +1,28 @@
+// Decides whether one stack's blocks pile up with a loop's steps.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "reporting/explain/step_clock.h"
+#include "reporting/explain/survivors.h"
+
+namespace memtrace {
+
+struct Piling {
+  double bytes_per_step = 0;
+  std::int64_t bytes = 0;  // born in the loop, and alive in its last step
+  std::int64_t blocks = 0;
+  std::int64_t first_step = 0;
+  double period = 1;  // steps between one addition and the next
+};
+
+// Whether the block was born in the loop and was alive in its last step.
+bool Survived(const Survivors::Life& life, const StepClock& clock);
+
+// Goes by the ages of the survivors. They must come from many steps, up to the end, and either be far older than any
+// block that the stack has lost or be more than it ever had.
+std::optional<Piling> JudgePiling(const Survivors::Pile& pile, const StepClock& clock);
+
+}  // namespace memtrace

@@ -1,0 +1,67 @@
+// Remembers, for each stack, which of its blocks were alive when it last allocated.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <tuple>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "reporting/explain/code_roles.h"
+#include "reporting/replay/process_state.h"
+
+namespace memtrace {
+
+// A leak must be judged at the end of its loop, which is known only later, when a return or the interpreter's shutdown
+// may have freed everything. A stack in a loop allocates for the last time in that loop, so it is enough to keep the
+// blocks that it has lost since its latest allocation.
+class Survivors {
+ public:
+  static constexpr Nanos kNever = std::numeric_limits<Nanos>::max();
+
+  struct Life {
+    Nanos born = 0;
+    Nanos freed = kNever;
+    Nanos youngest = 0;  // differs from `born` for a group
+    std::int64_t bytes = 0;
+    std::int64_t count = 1;
+    ContextId saved_at = 0;
+  };
+
+  // The blocks of one stack, forward origin, device and kind.
+  struct Pile {
+    ContextId context = 0;  // any of theirs
+    std::vector<Life> lives;
+    // The longest life among the blocks that are no longer in `lives`.
+    Nanos longest_born = 0;
+    Nanos longest_freed = 0;
+    std::int64_t live = 0;
+    std::int64_t most_live = 0;
+    Nanos most_live_at = 0;
+    Nanos oldest_at_opening = kNever;
+  };
+
+  Survivors(const ProcessState& state, CodeRoles& roles) : state_(state), roles_(roles), piles_(1) {}
+
+  void OnOpening(const Opening& opening);
+  void OnAlloc(const Block& block);
+  void OnFree(const Block& block);
+  // Adds the live blocks to their piles. Later calls, and later events, change nothing.
+  void Close();
+
+  [[nodiscard]] const std::vector<Pile>& piles() const { return piles_; }
+
+ private:
+  Pile& PileOf(ContextId context);
+  std::uint32_t AddPile(ContextId context);
+
+  const ProcessState& state_;
+  CodeRoles& roles_;
+  bool closed_ = false;
+  Nanos previous_opening_ = 0;
+  std::vector<Pile> piles_;
+  SideTable<std::uint32_t> pile_of_context_;
+  absl::flat_hash_map<std::tuple<StackId, StackId, int, format::Kind>, std::uint32_t> pile_of_key_;
+};
+
+}  // namespace memtrace

@@ -1,0 +1,24 @@
+// Tells steady growth from warm-up, one-off jumps and noise.
+#pragma once
+
+#include <vector>
+
+namespace memtrace {
+
+struct Reading {
+  double step = 0;
+  double bytes = 0;
+};
+
+struct Trend {
+  bool known = false;  // there were enough readings, spread widely enough
+  bool steady = false;
+  double bytes_per_step = 0;
+  double growth = 0;  // over all the steps that the readings cover
+};
+
+// Leaves out the first readings as warm-up, and cuts the rest into stretches. Growth is steady if the median rises from
+// each stretch to the next, the last too, and by far more than the readings scatter. `readings` ascend in step.
+Trend FitTrend(const std::vector<Reading>& readings);
+
+}  // namespace memtrace
