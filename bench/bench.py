@@ -61,14 +61,15 @@ def timed(step, steps):
     print(f"loop_seconds {time.perf_counter() - start:.6f}", flush=True)
 
 
-step, steps = globals()[sys.argv[1]]()
-step()
-profiler = contextlib.nullcontext()
-if "torch-profiler" in sys.argv:
-    profiler = torch.profiler.profile(profile_memory=True, with_stack=True)
-with profiler:
-    if "paced" in sys.argv:
-        for _ in sys.stdin:
-            timed(step, 1)
-    else:
-        timed(step, steps)
+if __name__ == "__main__":
+    step, steps = globals()[sys.argv[1]]()
+    step()
+    profiler = contextlib.nullcontext()
+    if "torch-profiler" in sys.argv:
+        profiler = torch.profiler.profile(profile_memory=True, with_stack=True)
+    with profiler:
+        if "paced" in sys.argv:
+            for _ in sys.stdin:
+                timed(step, 1)
+        else:
+            timed(step, steps)

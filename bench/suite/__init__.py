@@ -1,0 +1,1 @@
+"""The benchmark behind scripts/bench: memtrace beside its peers, in one interleaved run."""

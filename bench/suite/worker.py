@@ -1,0 +1,128 @@
+"""The measured process. Usage: python -m bench.suite.worker [torch-profiler]
+
+Obeys one command per line of stdin (`begin WORKLOAD`, `step`, `end`) and answers each with one line, so that the driver
+can make two processes take turns.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Callable
+
+import torch
+from torch import nn
+
+from bench import bench
+from bench.suite.process import ANSWER
+
+CORES = sorted(os.sched_getaffinity(0))
+
+
+@dataclass(frozen=True)
+class Workload:
+    step: Callable[[], object]
+    allocations: int = 0  # per step and thread; 0 where it is not known without tracing
+
+
+def distilgpt2() -> Workload:
+    """Fine-tuning of all 82 million parameters."""
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    model.train()
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
+    tokens = torch.randint(50_000, (1, 32))
+
+    def step() -> None:
+        optimizer.zero_grad()
+        model(tokens, labels=tokens).loss.backward()
+        optimizer.step()
+
+    return Workload(step)
+
+
+def cuda() -> Workload:
+    """A transformer whose blocks are large enough for MEMTRACE_NATIVE=auto to consider a C++ stack."""
+    layer = nn.TransformerEncoderLayer(512, 8, 2048, dropout=0.0, batch_first=True, device="cuda")
+    model = nn.TransformerEncoder(layer, 4, enable_nested_tensor=False)
+    optimizer = torch.optim.AdamW(model.parameters())
+    inputs = torch.empty(8, 256, 512, device="cuda")
+
+    def step() -> None:
+        optimizer.zero_grad()
+        model(inputs).sum().backward()
+        optimizer.step()
+
+    step()
+    before = torch.cuda.memory_stats()["allocation.all.allocated"]
+    step()
+    return Workload(step, torch.cuda.memory_stats()["allocation.all.allocated"] - before)
+
+
+def threads(count: int) -> Workload:
+    """Threads that allocate at once. torch.diff loops in C++ without the GIL, and allocates once per order."""
+    orders, calls = 1000, 4
+    pool = ThreadPoolExecutor(count)
+
+    def allocate(index: int) -> None:
+        os.sched_setaffinity(0, {CORES[-1 - index % len(CORES)]})
+        values = torch.empty(orders + 1, dtype=torch.uint8)
+        for _ in range(calls):
+            torch.diff(values, n=orders)
+
+    return Workload(lambda: list(pool.map(allocate, range(count))), orders * calls)
+
+
+WORKLOADS: dict[str, Callable[[], Workload]] = {
+    "tiny": lambda: Workload(bench.tiny()[0], 10_000),
+    "gpt": lambda: Workload(bench.gpt()[0]),
+    "conv": lambda: Workload(bench.conv()[0]),
+    "threads1": lambda: threads(1),
+    "threads2": lambda: threads(2),
+    "distilgpt2": distilgpt2,
+    "cuda": cuda,
+}
+
+
+def answer(**fields: float) -> None:
+    print(ANSWER, json.dumps(fields), flush=True)
+
+
+def peak_rss() -> int:
+    status = Path("/proc/self/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) * 1024
+
+
+def main() -> None:
+    # Only this thread is pinned: a tool's own threads and processes may use the other cores, as they would in real use.
+    os.sched_setaffinity(0, {CORES[-1]})
+    built: dict[str, Workload] = {}
+    profiling = contextlib.ExitStack()
+    answer(pid=os.getpid())
+    for command, *names in map(str.split, sys.stdin):
+        if command == "begin":
+            if names[0] not in built:
+                built[names[0]] = WORKLOADS[names[0]]()
+                built[names[0]].step()
+            workload = built[names[0]]
+            if "torch-profiler" in sys.argv:
+                profiling.enter_context(torch.profiler.profile(profile_memory=True, with_stack=True))
+            answer(allocations=workload.allocations)
+        elif command == "step":
+            start = time.perf_counter()
+            workload.step()
+            answer(seconds=time.perf_counter() - start)
+        else:
+            profiling.close()
+            answer(rss=peak_rss())
+
+
+if __name__ == "__main__":
+    main()
