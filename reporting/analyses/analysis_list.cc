@@ -1,5 +1,6 @@
 // Every analysis, in the order in which they see events and finish.
 #include "reporting/analyses/analysis.h"
+#include "reporting/analyses/basics.h"
 #include "reporting/analyses/regions.h"
 #include "reporting/explain/explainer.h"
 #include "reporting/explain/outside_tensors.h"
@@ -8,6 +9,8 @@ namespace memtrace {
 
 std::vector<std::unique_ptr<Analysis>> MakeAnalyses(const ProcessState& state) {
   std::vector<std::unique_ptr<Analysis>> analyses;
+  analyses.push_back(MakePeaks(state));
+  analyses.push_back(MakeOoms(state));
   analyses.push_back(MakeExplainer(state));
   analyses.push_back(MakeRegionAnalysis(state));
   return analyses;
@@ -15,6 +18,7 @@ std::vector<std::unique_ptr<Analysis>> MakeAnalyses(const ProcessState& state) {
 
 void RunWholeRunAnalyses(Report& report) {
   FindGrowthOutsideTensors(report);
+  CompareRanks(report);
   MergeRegions(report);
 }
 

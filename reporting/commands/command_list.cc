@@ -3,6 +3,20 @@
 
 namespace memtrace {
 
-std::vector<Command> Commands() { return {}; }
+Command RunCommand();
+Command ReportCommand();
+Command LibCommand();
+Command DoctorCommand();
+Command SpansCommand();
+
+std::vector<Command> Commands() {
+  return {
+      RunCommand(),     //
+      ReportCommand(),  //
+      LibCommand(),     //
+      DoctorCommand(),  //
+      SpansCommand(),   //
+  };
+}
 
 }  // namespace memtrace

@@ -14,6 +14,9 @@ namespace memtrace {
 // `flags`, then --own and --not-own.
 std::vector<Flag> WithOwnCodeFlags(std::vector<Flag> flags);
 
+// "line, function, ...".
+std::string GroupingNames();
+
 // From --own, --not-own, --stacks and --group-by, where the command has them.
 absl::StatusOr<ReportOptions> ReportOptionsFrom(const Arguments& arguments);
 

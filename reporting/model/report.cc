@@ -22,4 +22,9 @@ DeviceUsage* ProcessReport::FindDevice(int device) {
   return found == devices.end() ? nullptr : &*found;
 }
 
+Nanos Report::StartOf(const std::string& host) const {
+  const auto found = std::find_if(hosts.begin(), hosts.end(), [&](const HostReport& h) { return h.name == host; });
+  return found == hosts.end() ? 0 : found->start_time;
+}
+
 }  // namespace memtrace

@@ -76,6 +76,8 @@ struct DeviceUsage {
   Holding peak;
   std::int64_t allocations = 0;
   std::int64_t allocated_bytes = 0;
+  std::int64_t gated_allocations = 0;  // without shared memory received
+  std::int64_t gated_allocated_bytes = 0;
   std::array<std::int64_t, format::kGaugeCount> gauge_peaks{};  // each at its own instant
 
   // For a process.
@@ -176,6 +178,7 @@ struct ProcessReport {
 
 struct HostReport {
   std::string name;
+  Nanos start_time = 0;              // of its first process
   std::vector<DeviceUsage> devices;  // cards are told apart by UUID
   std::int64_t retired_workers = 0;
 };
@@ -191,6 +194,9 @@ struct Report {
   std::vector<ProcessReport> processes;  // in the order of Run::processes
   std::vector<Finding> findings;         // most important first
   std::vector<RegionUsage> regions;      // the highest of any process; highest own peak first
+
+  // When the host's first process started.
+  [[nodiscard]] Nanos StartOf(const std::string& host) const;
 };
 
 }  // namespace memtrace

@@ -45,6 +45,7 @@ inline constexpr const char* kDefaultRunFolder = "memtrace-out";
 absl::StatusOr<Run> OpenRun(const std::vector<std::string>& paths);
 
 // The traces under `out_folder` that descend from one launch. NotFound if there are none.
-absl::StatusOr<Run> OpenLaunch(const std::string& out_folder, const std::string& launch);
+// Folders that have not changed since `since_unix` are not looked into.
+absl::StatusOr<Run> OpenLaunch(const std::string& out_folder, const std::string& launch, Nanos since_unix = 0);
 
 }  // namespace memtrace

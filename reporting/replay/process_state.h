@@ -69,6 +69,7 @@ class ProcessState {
   std::vector<Problem> problems;                // the trace's own, and the reader's about its files
   std::vector<Region> open_regions;             // outermost first
   std::vector<Gap> gaps;
+  ContextId last_context = 0;  // of the latest tensor allocation or OOM
   bool shutting_down = false;
   std::optional<Exit> exit;
 
@@ -97,7 +98,6 @@ class ProcessState {
   [[nodiscard]] Snapshot AtWatched(int device) const;
 
  private:
-  friend class Replay;
   friend class LiveBlocks;
 
   struct Device {

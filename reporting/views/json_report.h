@@ -17,5 +17,6 @@ nlohmann::ordered_json SiteToJson(const Site& site);
 
 // Indented, with a final newline.
 std::string DumpJson(const nlohmann::ordered_json& json);
+std::string RenderJson(const Report& report);
 
 }  // namespace memtrace

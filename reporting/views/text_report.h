@@ -14,6 +14,7 @@ struct TextOptions {
   Terminal terminal;
   std::optional<std::size_t> top;  // rows per list; by default as many as fit one screen
   bool all_processes = false;      // a section for each process
+  bool stacks = false;             // every frame of an OOM's stack and of the last one
 };
 
 std::string RenderText(const Report& report, const TextOptions& options);

@@ -1,5 +1,6 @@
 reporting_test_sources = files(
   'text_test.cc',
+  'trace_builder.cc',
 )
 
 test(

@@ -1,0 +1,71 @@
+// One device's level across the processes of a host, as their changes are applied in order of time.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "reporting/analyses/host_peaks.h"
+
+namespace memtrace {
+
+struct LevelChange {
+  enum class Type : std::uint8_t {
+    kPrivate,
+    kShared,         // of the block `key`
+    kSharedInGroup,  // shared, but with no identity
+    kBound,          // in a gap: no more than `bytes`
+    kClear,          // the process holds nothing, on any device
+  };
+
+  Nanos time = 0;
+  std::int64_t tick = 0;
+  std::int64_t bytes = 0;  // negative for a free
+  std::int64_t key = 0;
+  Type type = Type::kPrivate;
+  format::Gauge gauge = format::Gauge::kTensors;
+  std::int8_t device = format::kCpuDevice;
+};
+
+// A new peak costs the same however many processes there are: each saves its state at its first change afterwards.
+class HostLevel {
+ public:
+  // Gives the member's number.
+  std::size_t Join(std::size_t process, int device);
+  void Apply(std::size_t member, const LevelChange& change);
+  HostDevicePeak Result() &&;
+
+ private:
+  struct Member {
+    struct State {
+      std::int64_t tick = -1;
+      bool in_gap = false;
+      bool shared_in_groups = false;
+    };
+    State now;
+    State at_peak;
+    std::int64_t epoch = 0;  // in which `at_peak` was saved
+    std::array<std::int64_t, format::kGaugeCount> unshared{};
+    absl::flat_hash_map<std::int64_t, int> keys;  // how often it holds each shared block
+  };
+  struct SharedBlock {
+    std::int64_t size = 0;
+    std::vector<std::size_t> holders;  // it counts for the first
+    std::int64_t epoch = 0;            // in which that became the first
+  };
+
+  void Hold(std::size_t member, std::int64_t key, std::int64_t size);
+  void Release(std::size_t member, std::int64_t key);
+  void Clear(std::size_t member);
+
+  HostDevicePeak result_;
+  std::vector<Member> members_;
+  std::array<std::int64_t, format::kGaugeCount> live_{};
+  absl::flat_hash_map<std::int64_t, SharedBlock> shared_;
+  std::vector<std::pair<std::size_t, std::int64_t>> released_since_peak_;  // member and key
+  std::int64_t epoch_ = 0;                                                 // rises at each new peak of the tensors
+};
+
+}  // namespace memtrace

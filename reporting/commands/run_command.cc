@@ -1,0 +1,172 @@
+// `memtrace run`.
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <ctime>
+#include <filesystem>
+#include <system_error>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "format/size.h"
+#include "reporting/analyses/build_report.h"
+#include "reporting/commands/child_process.h"
+#include "reporting/commands/command.h"
+#include "reporting/commands/preload.h"
+#include "reporting/util/status.h"
+#include "reporting/util/terminal.h"
+#include "reporting/util/text.h"
+#include "reporting/views/text_report.h"
+
+namespace memtrace {
+namespace {
+
+// A flag that sets a variable.
+struct Setting {
+  const char* flag;
+  const char* value;  // empty for a switch, "SIZE", choices joined by '|', or the name of free text
+  const char* variable;
+  const char* help;
+};
+
+constexpr std::array kSettings = {
+    Setting{"out", "FOLDER", "MEMTRACE_OUT", "Holds one folder per run. Default: memtrace-out."},
+    Setting{"run", "NAME", "MEMTRACE_RUN", "Names the run's folder. Hosts that share it share a run."},
+    Setting{"native", "auto|always|never", "MEMTRACE_NATIVE", "When to take C++ stacks. Default: auto."},
+    Setting{"limit", "SIZE", "MEMTRACE_LIMIT", "Raise an OOM past this many bytes of CPU tensors in a process."},
+    Setting{"max-size", "SIZE", "MEMTRACE_MAX_SIZE", "Most disk for one process's trace. Default: 256MiB."},
+    Setting{"heap", "", "MEMTRACE_HEAP", "Also sample malloc and mmap, to place memory that is not in tensors."},
+    Setting{"fill", "zero|nan", "MEMTRACE_FILL", "Fill new CPU storage, to expose reads of uninitialised memory."},
+    Setting{"quiet", "", "MEMTRACE_QUIET", "Print nothing, not even the report, unless something went wrong."},
+};
+
+std::string Variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+// Empty if the value is fine.
+std::string WhatItAccepts(const Setting& setting, const std::string& value) {
+  const std::string kind = setting.value;
+  if (kind == "SIZE") return format::ParseSize(value) ? "" : std::string(format::kSizeExamples);
+  const std::vector<std::string> choices = absl::StrSplit(kind, '|');
+  const bool fine = choices.size() == 1 || std::count(choices.begin(), choices.end(), absl::AsciiStrToLower(value)) > 0;
+  return fine ? "" : "one of " + absl::StrJoin(choices, ", ");
+}
+
+// As with the variables, a bad value is no reason not to run the program.
+void ApplySettings(const Arguments& arguments) {
+  for (const Setting& setting : kSettings) {
+    const std::optional<std::string> value = arguments.Value(setting.flag);
+    if (!value) continue;
+    if (const std::string accepted = WhatItAccepts(setting, *value); !accepted.empty()) {
+      PrintNotice(
+          absl::StrCat("ignoring --", setting.flag, " '", *value, "': ", setting.variable, " accepts ", accepted));
+    } else {
+      setenv(setting.variable, *setting.value == '\0' ? "1" : value->c_str(), 1);
+    }
+  }
+}
+
+// What was already preloaded stays first, as a sanitizer's runtime must.
+void Preload(const std::string& library) {
+  std::vector<std::string> libraries = absl::StrSplit(Variable("LD_PRELOAD"), absl::ByAnyChar(" :"), absl::SkipEmpty());
+  std::erase_if(libraries,
+                [](const std::string& path) { return std::filesystem::path(path).filename() == "libmemtrace.so"; });
+  libraries.push_back(library);
+  setenv("LD_PRELOAD", absl::StrJoin(libraries, ":").c_str(), 1);
+}
+
+// Containers started in the same second all have pid 1, so a name that is taken gets a number.
+std::string NameLaunch(std::time_t now, const std::filesystem::path& out) {
+  std::tm local{};
+  std::array<char, 32> stamp{};
+  static_cast<void>(std::strftime(stamp.data(), stamp.size(), "%Y%m%d-%H%M%S", localtime_r(&now, &local)));
+  const std::string stem = absl::StrCat(stamp.data(), "-", getpid());
+  std::string name = stem;
+  std::error_code error;
+  for (int attempt = 2; std::filesystem::exists(out / name, error); ++attempt) name = absl::StrCat(stem, "-", attempt);
+  return name;
+}
+
+bool IsQuiet() {
+  const std::string value = absl::AsciiStrToLower(Variable("MEMTRACE_QUIET"));
+  return value == "1" || value == "true" || value == "yes" || value == "on";
+}
+
+absl::Status ReportOnLaunch(const std::string& out, const std::string& launch, std::time_t began) {
+  // A file server's clock may be some way off.
+  constexpr std::time_t kClockSkew = 3600;
+  absl::StatusOr<Run> run = OpenLaunch(out, launch, (began - kClockSkew) * Nanos{1'000'000'000});
+  if (!run.ok()) {
+    return absl::NotFoundError(
+        absl::StrCat("nothing was traced: the command allocated no PyTorch tensor, dropped LD_PRELOAD, or "
+                     "could not write to ",
+                     out, "; try `memtrace doctor`"));
+  }
+  MEMTRACE_ASSIGN_OR_RETURN(const Report report, BuildReport(*run));
+  const bool any_oom = std::any_of(report.processes.begin(), report.processes.end(),
+                                   [](const ProcessReport& process) { return !process.ooms.empty(); });
+  if (IsQuiet() && report.complete && !any_oom) return absl::OkStatus();
+  return PrintResult("\n" + RenderText(report, {.terminal = Terminal::For(stdout)}));
+}
+
+absl::StatusOr<int> RunTraced(const Arguments& arguments) {
+  if (arguments.operands.empty()) {
+    return absl::InvalidArgumentError("run needs a command, as in `memtrace run -- python train.py`");
+  }
+  MEMTRACE_ASSIGN_OR_RETURN(const std::string library, PreloadableLibrary());
+  ApplySettings(arguments);
+  Preload(library);
+  // Absolute, as a wrapper script may change folder before Python starts.
+  std::error_code error;
+  const std::string chosen = Variable("MEMTRACE_OUT");
+  const std::string out = std::filesystem::absolute(chosen.empty() ? kDefaultRunFolder : chosen, error);
+  setenv("MEMTRACE_OUT", out.c_str(), 1);
+  const std::time_t began = std::time(nullptr);
+  const std::string launch = NameLaunch(began, out);
+  setenv("MEMTRACE_LAUNCH", launch.c_str(), 1);
+
+  MEMTRACE_ASSIGN_OR_RETURN(const ChildEnding ending, RunChild(arguments.operands));
+  if (!ending.started) return ending.status;
+  // Whatever becomes of the report, the status is the command's.
+  static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
+  if (ending.signal != 0) {
+    PrintNotice(absl::StrCat("the command was ended by signal ", ending.signal, " (", strsignal(ending.signal), ")",
+                             ending.signal == SIGKILL ? ", which is what the kernel sends when memory runs out" : ""));
+  }
+  if (const absl::Status reported = ReportOnLaunch(out, launch, began); !reported.ok()) {
+    PrintNotice(std::string(reported.message()));
+  }
+  return ending.status;
+}
+
+}  // namespace
+
+Command RunCommand() {
+  std::vector<Flag> flags;
+  for (const Setting& setting : kSettings) {
+    flags.push_back({setting.flag, setting.value, absl::StrCat(setting.help, " Sets ", setting.variable, ".")});
+  }
+  return {
+      .name = "run",
+      .summary = "Trace a command, then print its report.",
+      .usage = "[OPTIONS] -- COMMAND...",
+      .description =
+          "Runs COMMAND with libmemtrace.so preloaded, then prints the report. Every process of it that allocates a "
+          "tensor is traced. Signals are passed on, and the exit status is the command's.",
+      .flags = flags,
+      .examples = {"memtrace run -- python train.py",
+                   "memtrace run --limit 2GiB --native always -- python train.py --epochs 1",
+                   "memtrace run --out /scratch/traces -- torchrun --nproc-per-node 4 train.py"},
+      .run = RunTraced,
+      .operands_end_flags = true};
+}
+
+}  // namespace memtrace

@@ -1,0 +1,281 @@
+#include "reporting/read/run.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <iterator>
+#include <map>
+#include <optional>
+#include <set>
+#include <system_error>
+#include <tuple>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "reporting/read/launches.h"
+#include "reporting/read/trace_header.h"
+#include "reporting/util/files.h"
+#include "reporting/util/parallel.h"
+#include "reporting/util/status.h"
+
+namespace memtrace {
+namespace {
+
+namespace fs = std::filesystem;
+using Kind = TraceHeader::Kind;
+
+struct Listing {
+  std::vector<std::string> files;  // those that may be JSON
+  std::vector<std::string> folders;
+};
+
+absl::StatusOr<Listing> List(const std::string& folder) {
+  Listing listing;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    std::error_code vanished;
+    // Such as the writer's temporary files, and the "._" twins that macOS adds to a copy.
+    if (name.starts_with('.')) continue;
+    if (entry->is_directory(vanished)) {
+      listing.folders.push_back(entry->path());
+    } else if (entry->is_regular_file(vanished) && (name.ends_with(".json") || name.ends_with(".json.gz"))) {
+      listing.files.push_back(entry->path());
+    }
+  }
+  if (error) return FileError(folder, error.value());
+  std::sort(listing.files.begin(), listing.files.end());
+  std::sort(listing.folders.begin(), listing.folders.end());
+  return listing;
+}
+
+// Whether the name ends as the writer's do, in ".0000.json".
+bool NamedLikeTrace(std::string_view path) {
+  path = path.substr(0, path.rfind(".json"));
+  const std::size_t dot = path.find_last_not_of("0123456789");
+  return dot != std::string_view::npos && path[dot] == '.' && path.size() - dot > 4;
+}
+
+// Leaves out other people's files, and those that a running job removed since they were listed.
+absl::StatusOr<std::vector<TraceHeader>> ReadHeaders(const std::vector<std::string>& files) {
+  std::vector<TraceHeader> headers(files.size());
+  MEMTRACE_RETURN_IF_ERROR(ParallelFor(files.size(), [&](std::size_t i) {
+    absl::StatusOr<TraceHeader> header = ReadTraceHeader(files[i]);
+    if (!header.ok()) return absl::IsNotFound(header.status()) ? absl::OkStatus() : header.status();
+    headers[i] = *std::move(header);
+    return absl::OkStatus();
+  }));
+  std::erase_if(headers, [](const auto& h) { return h.kind == Kind::kForeign && !NamedLikeTrace(h.file.path); });
+  return headers;
+}
+
+Nanos ModifiedAt(const std::string& path) {
+  struct stat status {};
+  return stat(path.c_str(), &status) == 0 ? status.st_mtim.tv_sec * Nanos{1'000'000'000} + status.st_mtim.tv_nsec : 0;
+}
+
+// When a run began, by its traces, since copying changes a file's time. Nothing if the folder is not a run's.
+std::optional<Nanos> StartOfRun(const std::string& folder) {
+  constexpr std::size_t kFilesToAsk = 32;
+  const absl::StatusOr<Listing> listing = List(folder);
+  if (!listing.ok()) return std::nullopt;
+  std::vector<std::tuple<bool, Nanos, std::string>> files;
+  for (const std::string& file : listing->files) {
+    files.emplace_back(file.find(".worker.") == std::string::npos, ModifiedAt(file), file);
+  }
+  std::sort(files.rbegin(), files.rend());
+  files.resize(std::min(files.size(), kFilesToAsk));
+  std::optional<Nanos> start;
+  for (const auto& [main, modified, file] : files) {
+    if (!main && start) break;
+    const absl::StatusOr<TraceHeader> header = ReadTraceHeader(file);
+    if (header.ok() && header->kind == Kind::kTrace) {
+      start = std::max(start.value_or(0), header->process.start_unix);
+    } else if (NamedLikeTrace(file)) {
+      // A run that cannot be read still counts, or an older one would quietly stand in for it.
+      start = std::max(start.value_or(0), modified);
+    }
+  }
+  return start;
+}
+
+std::string ReadProc(const std::string& path) {
+  return std::string(absl::StripAsciiWhitespace(ReadWholeFile(path).value_or("")));
+}
+
+bool IsRunning(const ProcessInfo& info) {
+  static const std::string boot = ReadProc("/proc/sys/kernel/random/boot_id");
+  if (boot.empty() || info.boot != boot) return false;
+  // The fields after the program's name, which may hold anything.
+  const std::string stat = ReadProc(absl::StrCat("/proc/", info.pid, "/stat"));
+  const std::vector<std::string> fields = absl::StrSplit(stat.substr(stat.rfind(')') + 1), ' ', absl::SkipEmpty());
+  constexpr std::size_t kStartTimeField = 19;
+  return fields.size() > kStartTimeField && fields[0] != "Z" && fields[0] != "X" &&
+         fields[kStartTimeField] == absl::StrCat(info.start_ticks);
+}
+
+// Joins the parts of each process's series. A file that was given twice, or also as gzip, is taken once.
+void JoinProcesses(std::vector<ProcessTrace>& parts) {
+  std::map<std::tuple<std::string, std::int64_t, std::string>, ProcessTrace> joined;
+  for (ProcessTrace& part : parts) {
+    ProcessTrace& process = joined[{part.info.host, part.info.pid, part.info.id}];
+    if (process.files.empty() || part.files.back().index > process.files.back().index) {
+      process.info = std::move(part.info);
+    }
+    for (TraceFileEntry& file : part.files) {
+      const auto place = std::partition_point(process.files.begin(), process.files.end(),
+                                              [&](const TraceFileEntry& other) { return other.index < file.index; });
+      if (place == process.files.end() || place->index != file.index) process.files.insert(place, std::move(file));
+    }
+  }
+  parts.clear();
+  for (auto& [key, process] : joined) {
+    process.running = IsRunning(process.info);
+    parts.push_back(std::move(process));
+  }
+}
+
+absl::StatusOr<Run> Assemble(const std::string& path, std::vector<TraceHeader> headers) {
+  Run run;
+  run.paths = {path};
+  bool any_trace = false;
+  for (TraceHeader& header : headers) {
+    any_trace = any_trace || header.kind == Kind::kTrace || header.kind == Kind::kCutShort;
+    if (header.kind == Kind::kTrace) {
+      run.processes.push_back({.info = std::move(header.process), .files = {std::move(header.file)}});
+    } else if (header.kind == Kind::kRetired) {
+      run.retired.push_back(std::move(header.retired));
+    } else {
+      run.unreadable.push_back(std::move(header.why));
+    }
+  }
+  if (!any_trace) {
+    return absl::InvalidArgumentError(run.unreadable.empty() ? path + ": holds no trace" : run.unreadable.front());
+  }
+  JoinProcesses(run.processes);
+  return run;
+}
+
+absl::StatusOr<Run> OpenRunFolder(const std::string& folder, std::vector<TraceHeader> headers) {
+  MEMTRACE_ASSIGN_OR_RETURN(Run run, Assemble(folder, std::move(headers)));
+  DropSupersededLaunches(folder, run);
+  return run;
+}
+
+absl::StatusOr<Run> OpenPath(const std::string& path) {
+  if (std::error_code error; !fs::is_directory(path, error)) {
+    MEMTRACE_ASSIGN_OR_RETURN(TraceHeader header, ReadTraceHeader(path));
+    return Assemble(path, {std::move(header)});
+  }
+  MEMTRACE_ASSIGN_OR_RETURN(const Listing listing, List(path));
+  MEMTRACE_ASSIGN_OR_RETURN(std::vector<TraceHeader> headers, ReadHeaders(listing.files));
+  if (!headers.empty()) return OpenRunFolder(path, std::move(headers));
+
+  std::vector<std::pair<Nanos, std::string>> runs;
+  for (const std::string& folder : listing.folders) {
+    if (const std::optional<Nanos> start = StartOfRun(folder)) runs.emplace_back(*start, folder);
+  }
+  if (runs.empty()) return absl::NotFoundError(path + ": the folder holds no trace and no run");
+  const std::string& newest = std::max_element(runs.begin(), runs.end())->second;
+  MEMTRACE_ASSIGN_OR_RETURN(const Listing inner, List(newest));
+  MEMTRACE_ASSIGN_OR_RETURN(headers, ReadHeaders(inner.files));
+  MEMTRACE_ASSIGN_OR_RETURN(Run run, OpenRunFolder(newest, std::move(headers)));
+  run.notices.insert(
+      run.notices.begin(),
+      absl::StrCat("reading ", newest, runs.size() > 1 ? absl::StrCat(", the newest of ", runs.size(), " runs") : ""));
+  return run;
+}
+
+void MarkExecs(std::vector<ProcessTrace>& processes) {
+  std::map<std::tuple<std::string, std::string, std::int64_t, std::int64_t>, ProcessTrace*> latest;
+  for (ProcessTrace& process : processes) {
+    const ProcessInfo& info = process.info;
+    if (info.start_ticks <= 0) continue;
+    ProcessTrace*& other = latest[{info.host, info.boot, info.pid, info.start_ticks}];
+    ProcessTrace* earlier = &process;
+    if (other == nullptr || other->files.front().time < process.files.front().time) std::swap(other, earlier);
+    if (earlier == nullptr) continue;
+    earlier->replaced_by_exec = true;
+    earlier->running = false;
+  }
+}
+
+template <typename T>
+void Append(std::vector<T>& from, std::vector<T>& to) {
+  std::move(from.begin(), from.end(), std::back_inserter(to));
+}
+
+Run Merge(std::vector<Run> parts) {
+  Run run;
+  for (Run& part : parts) {
+    Append(part.paths, run.paths);
+    Append(part.processes, run.processes);
+    Append(part.unreadable, run.unreadable);
+    Append(part.notices, run.notices);
+    for (RetiredWorkers& retired : part.retired) {
+      const auto same_host = [&](const RetiredWorkers& other) { return other.host == retired.host; };
+      if (std::none_of(run.retired.begin(), run.retired.end(), same_host)) run.retired.push_back(std::move(retired));
+    }
+  }
+  JoinProcesses(run.processes);
+  MarkExecs(run.processes);
+  const auto order = [](const ProcessTrace& p) {
+    return std::tuple<bool, bool, std::int64_t, const std::string&, Nanos, Nanos, const std::string&>(
+        p.info.worker, !p.info.rank, p.info.rank.value_or(0), p.info.host, p.info.start_time, p.files[0].time,
+        p.info.id);
+  };
+  std::sort(run.processes.begin(), run.processes.end(),
+            [&](const auto& a, const auto& b) { return order(a) < order(b); });
+
+  std::set<std::string> names;
+  for (const ProcessTrace& process : run.processes) names.insert(process.info.run);
+  if (!run.processes.empty()) run.name = run.processes.front().info.run;
+  if (names.size() > 1) {
+    run.notices.push_back(absl::StrCat("merging ", names.size(), " runs: ", *names.begin(), ", ",
+                                       names.size() > 2 ? "..., " : "", *names.rbegin()));
+  }
+  return run;
+}
+
+}  // namespace
+
+absl::StatusOr<Run> OpenRun(const std::vector<std::string>& paths) {
+  if (std::error_code error; paths.empty() && !fs::exists(kDefaultRunFolder, error)) {
+    return absl::NotFoundError(absl::StrCat(kDefaultRunFolder,
+                                            ": No such file or directory; name a run, or trace one with ",
+                                            "`memtrace run -- python train.py`"));
+  }
+  std::vector<Run> parts;
+  for (const std::string& path : paths.empty() ? std::vector<std::string>{kDefaultRunFolder} : paths) {
+    MEMTRACE_ASSIGN_OR_RETURN(parts.emplace_back(), OpenPath(path));
+  }
+  return Merge(std::move(parts));
+}
+
+absl::StatusOr<Run> OpenLaunch(const std::string& out_folder, const std::string& launch, Nanos since_unix) {
+  MEMTRACE_ASSIGN_OR_RETURN(const Listing listing, List(out_folder));
+  std::vector<Run> parts;
+  for (const std::string& folder : listing.folders) {
+    if (ModifiedAt(folder) < since_unix && fs::path(folder).filename() != launch) continue;
+    const absl::StatusOr<Listing> inner = List(folder);
+    if (!inner.ok()) continue;
+    // Another run's files are no concern of this one, whatever state they are in.
+    std::vector<TraceHeader> headers;
+    bool ours = false;
+    for (const std::string& file : inner->files) {
+      absl::StatusOr<TraceHeader> header = ReadTraceHeader(file);
+      if (!header.ok()) continue;
+      const bool launched = header->kind == Kind::kTrace && header->process.launch == launch;
+      ours = ours || launched;
+      if (launched || header->kind == Kind::kRetired) headers.push_back(*std::move(header));
+    }
+    if (!ours) continue;
+    MEMTRACE_ASSIGN_OR_RETURN(parts.emplace_back(), Assemble(folder, std::move(headers)));
+  }
+  if (parts.empty()) return absl::NotFoundError(out_folder + ": no trace of launch " + launch);
+  return Merge(std::move(parts));
+}
+
+}  // namespace memtrace

@@ -1,0 +1,30 @@
+// What a file in a run's folder is, and whose.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "reporting/read/run.h"
+
+namespace memtrace {
+
+struct TraceHeader {
+  enum class Kind : std::uint8_t {
+    kTrace,
+    kRetired,
+    kCutShort,  // a trace that ends before it has named its process
+    kForeign,   // not one of ours, or empty
+  };
+
+  Kind kind = Kind::kForeign;
+  std::string why;  // for kCutShort and kForeign: "PATH: cause"
+  ProcessInfo process;
+  TraceFileEntry file;
+  RetiredWorkers retired;
+};
+
+// Reads past the rows only if keys follow them. An error means that the file cannot be read, or is ours and refused.
+absl::StatusOr<TraceHeader> ReadTraceHeader(const std::string& path);
+
+}  // namespace memtrace

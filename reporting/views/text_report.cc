@@ -1,0 +1,273 @@
+#include "reporting/views/text_report.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "reporting/util/text.h"
+#include "reporting/views/process_tables.h"
+#include "reporting/views/region_view.h"
+#include "reporting/views/text_tables.h"
+
+namespace memtrace {
+namespace {
+
+// One screen, with room for the prompt.
+constexpr std::ptrdiff_t kScreenLines = 40;
+constexpr std::size_t kMostRows = 10;
+constexpr std::size_t kFewestRows = 3;
+constexpr std::size_t kFramesInBrief = 4;
+
+// Sections come in the order of what the reader must act on.
+class TextReport {
+ public:
+  TextReport(const Report& report, const TextOptions& options, std::size_t rows)
+      : report_(report), options_(options), terminal_(options.terminal), rows_(rows) {}
+
+  std::string Render() && {
+    AddHeading();
+    AddOoms();
+    AddFindings();
+    AddDeath();
+    AddDevices();
+    text_ += RenderRegions(report_.regions, terminal_, rows_);
+    text_ += RenderHosts(report_, rows_, terminal_);
+    text_ += RenderProcesses(report_, rows_, terminal_);
+    if (options_.all_processes) AddEachProcess();
+    AddNotes();
+    return std::move(text_);
+  }
+
+ private:
+  [[nodiscard]] bool several() const { return report_.processes.size() > 1; }
+
+  [[nodiscard]] std::string Who(const ProcessReport& process) const {
+    if (!several()) return "";
+    return absl::StrCat(" in ", process.Label(), report_.hosts.size() > 1 ? " on " + process.info.host : "");
+  }
+
+  void Line(const std::string& painted) { absl::StrAppend(&text_, painted, "\n"); }
+
+  void Paragraph(const std::string& lead, Ink ink, const std::string& text) {
+    text_ += RenderParagraph(lead, ink, text, terminal_);
+  }
+
+  void AddStack(const Stack& stack) { text_ += RenderStack(stack, 4, terminal_, options_.stacks ? 0 : kFramesInBrief); }
+
+  // The first few of a list of sentences.
+  void AddSentences(const std::string& lead, Ink ink, const std::vector<std::string>& sentences) {
+    for (std::size_t i = 0; i < std::min(sentences.size(), rows_); ++i) {
+      Paragraph(i == 0 ? lead : std::string(lead.size(), ' '), ink, sentences[i]);
+    }
+    AddRest(sentences.size(), rows_, "more");
+  }
+
+  void AddRest(std::size_t count, std::size_t shown, const std::string& what) {
+    if (count <= shown) return;
+    Line(terminal_.Paint(Ink::kDim, absl::StrCat("  ", count - shown, " ", what, " (--top N shows more)")));
+  }
+
+  void AddHeading() {
+    if (!report_.processes.empty()) {
+      const ProcessReport& first = report_.processes.front();
+      std::vector<std::string> command = first.info.command;
+      if (!command.empty()) command[0] = command[0].substr(command[0].rfind('/') + 1);
+      std::vector<std::string> facts = {"run " + report_.run};
+      Nanos longest = 0;
+      for (const ProcessReport& process : report_.processes) {
+        longest = std::max(longest, process.end_time - process.info.start_time);
+      }
+      facts.push_back(FormatDuration(longest));
+      if (report_.steps > 0) facts.push_back(Counted(report_.steps, "step"));
+      if (several()) {
+        facts.push_back(Counted(static_cast<std::int64_t>(report_.processes.size()), "process", "processes"));
+      } else {
+        if (first.rss_peak_bytes > 0) facts.push_back("RSS peak " + FormatBytes(first.rss_peak_bytes));
+        facts.push_back(DescribeEnding(first));
+      }
+      Line(terminal_.Paint(Ink::kBold, Shorten(TerminalSafe(absl::StrJoin(command, " ")), terminal_.width)));
+      Line(terminal_.Paint(Ink::kDim, absl::StrJoin(facts, ", ")));
+    }
+    if (report_.complete) return;
+    Line("");
+    AddSentences("Incomplete: ", Ink::kRed, report_.problems);
+  }
+
+  void AddOoms() {
+    // The last one at each site, as that is the one that the program did not get past, if any.
+    struct Place {
+      const ProcessReport* process;
+      const Oom* oom;
+      std::int64_t times;
+    };
+    std::vector<Place> places;
+    for (const ProcessReport& process : report_.processes) {
+      for (auto oom = process.ooms.rbegin(); oom != process.ooms.rend(); ++oom) {
+        const auto same = std::find_if(places.begin(), places.end(), [&](const Place& place) {
+          return place.oom->site.id == oom->site.id && (place.oom->device == "cpu") == (oom->device == "cpu");
+        });
+        if (same == places.end()) {
+          places.push_back({&process, &*oom, oom->repeats});
+        } else {
+          same->times = std::min(same->times + oom->repeats, std::int64_t{1} << 53);
+        }
+      }
+    }
+    const std::size_t shown = std::min(places.size(), options_.top.value_or(rows_ / kFewestRows));
+    for (std::size_t i = 0; i < shown; ++i) AddOom(*places[i].process, *places[i].oom, places[i].times);
+    AddRest(places.size(), shown, "more sites ran out of memory");
+  }
+
+  void AddOom(const ProcessReport& process, const Oom& oom, std::int64_t times) {
+    Line("");
+    Line(terminal_.Paint(Ink::kRed, "Out of memory") +
+         TerminalSafe(absl::StrCat(" on ", oom.device, Who(process), " at ",
+                                   FormatDuration(oom.time - process.info.start_time), oom.live ? When(*oom.live) : "",
+                                   times > 1 ? absl::StrCat(" (the last of ", FormatCount(times), " there)") : "")));
+    std::string what = absl::StrCat(oom.site.Label(), " asked for ", FormatBytes(oom.requested_bytes), " with ",
+                                    FormatBytes(oom.live_bytes), " alive");
+    if (const auto limit = process.info.settings.limit; oom.cause == format::OomCause::kLimit) {
+      absl::StrAppend(&what, ", past MEMTRACE_LIMIT", limit ? " of " + FormatBytes(*limit) : "");
+    }
+    Paragraph("  ", Ink::kPlain, what + ".");
+    AddStack(oom.stack);
+    if (oom.live) text_ += RenderHolding(*oom.live, rows_, terminal_);
+  }
+
+  void AddFindings() {
+    if (report_.findings.empty()) return;
+    Line("");
+    Line(terminal_.Paint(Ink::kBold, "Findings"));
+    for (std::size_t i = 0; i < std::min(report_.findings.size(), rows_); ++i) {
+      const Finding& finding = report_.findings[i];
+      std::string who;
+      if (several() && !finding.processes.empty() && finding.kind != "rank_differs") {
+        const auto count = static_cast<std::int64_t>(finding.processes.size());
+        who = count == 1 ? " (In " + report_.processes[finding.processes[0]].Label() + ".)"
+                         : " (In " + Counted(count, "process", "processes") + ".)";
+      }
+      Paragraph(absl::StrCat("  ", i + 1, ". "), Ink::kYellow, finding.message + who);
+    }
+    AddRest(report_.findings.size(), rows_, "more");
+  }
+
+  // Of the ranks that died, the one that held the most is the likeliest to have been killed for it.
+  void AddDeath() {
+    const ProcessReport* chosen = nullptr;
+    const DeviceUsage* device = nullptr;
+    for (const ProcessReport& process : report_.processes) {
+      if (process.info.worker && several()) continue;
+      for (const DeviceUsage& usage : process.devices) {
+        if (!usage.at_end || (device != nullptr && usage.at_end->bytes <= device->at_end->bytes)) continue;
+        chosen = &process;
+        device = &usage;
+      }
+    }
+    if (chosen != nullptr) AddEnd(*chosen, *device);
+  }
+
+  void AddEnd(const ProcessReport& process, const DeviceUsage& usage) {
+    Line("");
+    Line(terminal_.Paint(Ink::kBold, process.ending == Ending::kRunning ? "Alive now" : "Alive at the end") +
+         TerminalSafe(absl::StrCat(Who(process), ": ", FormatBytes(usage.at_end->bytes), " on ", usage.name, " at ",
+                                   FormatDuration(process.end_time - process.info.start_time), When(*usage.at_end))));
+    text_ += RenderHolding(*usage.at_end, rows_, terminal_);
+    if (!process.last_stack || process.last_stack->frames.empty()) return;
+    Line("  Last stack that allocated:");
+    AddStack(*process.last_stack);
+  }
+
+  static std::string When(const Holding& holding) {
+    return absl::StrCat(holding.step ? ", step " + FormatCount(*holding.step) : "", holding.phase.empty() ? "" : ", ",
+                        holding.phase);
+  }
+
+  // On a job with cards, the highest one is what matters, and the other devices get a line each.
+  void AddDevices() {
+    const auto weight = [](const DeviceUsage& usage) {
+      return std::pair(usage.device != format::kCpuDevice && usage.peak.bytes > 0, usage.peak.bytes);
+    };
+    std::vector<const DeviceUsage*> devices;
+    for (const DeviceUsage& usage : report_.devices) devices.push_back(&usage);
+    std::stable_sort(devices.begin(), devices.end(),
+                     [&](const auto* a, const auto* b) { return weight(*a) > weight(*b); });
+    for (std::size_t i = 0; i < devices.size(); ++i) {
+      const bool in_full = i == 0 || options_.top || (devices.size() <= 3 && rows_ > kFewestRows);
+      if (in_full || i == 1) Line("");
+      AddDevice(*devices[i], report_.StartOf(devices[i]->host), in_full);
+    }
+  }
+
+  void AddDevice(const DeviceUsage& usage, Nanos start, bool in_full) {
+    const Holding& peak = usage.peak;
+    std::string rest = peak.bytes > 0 ? absl::StrCat(" at ", FormatDuration(peak.time - start), When(peak)) : "";
+    if (usage.process_count > 1) absl::StrAppend(&rest, ", ", FormatCount(usage.process_count), " processes together");
+    if (report_.hosts.size() > 1 && !usage.host.empty()) absl::StrAppend(&rest, " on ", usage.host);
+    absl::StrAppend(&rest, "; ", Counted(usage.allocations, "allocation"));
+    if (const std::int64_t reserved = usage.gauge_peak(format::Gauge::kReserved); reserved > 0) {
+      absl::StrAppend(&rest, "; ", FormatBytes(reserved), " reserved");
+    }
+    if (const std::int64_t borrowed = usage.gauge_peak(format::Gauge::kBorrowed); borrowed > 0) {
+      absl::StrAppend(&rest, "; ", FormatBytes(borrowed), " borrowed");
+    }
+    Line(terminal_.Paint(Ink::kBold, absl::StrCat(usage.name, " peak ", FormatBytes(peak.bytes))) + TerminalSafe(rest));
+    if (!usage.peak_caveat.empty()) Paragraph("  ", Ink::kPlain, "This is a bound (" + usage.peak_caveat + ").");
+    if (!in_full) return;
+    AddCategories(peak);
+    text_ += RenderHolding(peak, rows_, terminal_);
+  }
+
+  void AddCategories(const Holding& holding) {
+    if (holding.categories[static_cast<std::size_t>(Category::kOther)] == holding.bytes) return;
+    std::vector<std::size_t> order(holding.categories.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::stable_sort(order.begin(), order.end(),
+                     [&](auto a, auto b) { return holding.categories[a] > holding.categories[b]; });
+    std::vector<std::string> parts;
+    for (const std::size_t i : order) {
+      if (holding.categories[i] == 0) continue;
+      parts.push_back(
+          absl::StrCat(AbslView(kCategoryNames[i]), " ", FormatPercent(holding.categories[i], holding.bytes)));
+    }
+    Paragraph("  ", Ink::kPlain, absl::StrJoin(parts, ", "));
+  }
+
+  void AddEachProcess() {
+    if (!several()) return;
+    for (const ProcessReport& process : report_.processes) {
+      Line("");
+      Line(terminal_.Paint(
+          Ink::kBold, absl::StrCat("== ", process.Label(), " on ", process.info.host, ", ", DescribeEnding(process))));
+      for (const DeviceUsage& usage : process.devices) AddDevice(usage, process.info.start_time, /*in_full=*/true);
+      for (const DeviceUsage& usage : process.devices) {
+        if (usage.at_end && usage.at_end->bytes > 0) AddEnd(process, usage);
+      }
+    }
+  }
+
+  void AddNotes() {
+    std::vector<std::string> notes = report_.complete ? report_.problems : std::vector<std::string>();
+    notes.insert(notes.end(), report_.notes.begin(), report_.notes.end());
+    if (!notes.empty()) Line("");
+    AddSentences("Note: ", Ink::kYellow, notes);
+  }
+
+  const Report& report_;
+  const TextOptions& options_;
+  const Terminal& terminal_;
+  const std::size_t rows_;  // in each list
+  std::string text_;
+};
+
+}  // namespace
+
+std::string RenderText(const Report& report, const TextOptions& options) {
+  if (options.top) return TextReport(report, options, *options.top).Render();
+  for (std::size_t rows = kMostRows;; --rows) {
+    std::string text = TextReport(report, options, rows).Render();
+    if (rows == kFewestRows || std::count(text.begin(), text.end(), '\n') <= kScreenLines) return text;
+  }
+}
+
+}  // namespace memtrace

@@ -1,0 +1,189 @@
+#include "reporting/views/text_tables.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
+#include "reporting/util/text.h"
+
+namespace memtrace {
+namespace {
+
+constexpr std::size_t kFiguresWidth = 27;
+constexpr std::size_t kStacksPerSite = 3;
+
+std::string Spaces(std::size_t count) { return std::string(count, ' '); }
+
+std::string Figures(std::int64_t bytes, std::int64_t count, std::int64_t whole) {
+  return absl::StrFormat("%11s %5s %7s  ", FormatBytes(bytes), FormatPercent(bytes, whole), FormatCount(count));
+}
+
+// What is left of the line after `used` columns, but enough to read.
+std::size_t Room(std::size_t used, const Terminal& terminal) { return std::max(terminal.width, used + 30) - used; }
+
+// "at::native::add<...>(...)": PyTorch's template arguments run to thousands of characters.
+std::string WithoutArguments(const std::string& demangled) {
+  const std::string function = absl::StrReplaceAll(demangled, {{"(anonymous namespace)::", ""}});
+  std::string brief;
+  int depth = 0;
+  for (const char c : function) {
+    const bool in_operator =
+        brief.ends_with("operator") || brief.ends_with("operator<") || brief.ends_with("operator-");
+    if ((c == '<' || c == '(') && !(c == '<' && in_operator)) {
+      if (depth++ == 0) brief += c;
+    } else if ((c == '>' || c == ')') && depth > 0) {
+      if (--depth == 0) brief += c;
+    } else if (depth == 0) {
+      brief += c;
+    }
+  }
+  return brief;
+}
+
+std::string PlaceOf(const Location& location) {
+  return TerminalSafe(location.native ? location.file + ":" + WithoutArguments(location.function) : location.Label());
+}
+
+std::string FunctionOf(const Location& location) {
+  if (location.native || location.function.empty()) return "";
+  const bool qualify = !location.class_name.empty() && location.function.find('.') == std::string::npos;
+  return TerminalSafe(absl::StrCat(" in ", qualify ? location.class_name + "." : "", location.function));
+}
+
+std::size_t NameWidth(const Location& location) { return DisplayWidth(PlaceOf(location) + FunctionOf(location)); }
+
+// "train.py:41 in step   y = model(x)", with the source at `column` if the name leaves room.
+std::string Describe(const Location& location, std::size_t used, std::size_t column, const Terminal& terminal) {
+  std::string text = terminal.Paint(location.own ? Ink::kCyan : Ink::kPlain, PlaceOf(location)) +
+                     terminal.Paint(Ink::kDim, FunctionOf(location));
+  if (location.source.empty()) return text;
+  const std::size_t start = std::max(column, NameWidth(location)) + 2;
+  return text + Spaces(start - NameWidth(location)) +
+         Shorten(TerminalSafe(location.source), Room(used + start, terminal));
+}
+
+std::string RenderStacksOf(const SiteUsage& usage, const Terminal& terminal) {
+  std::string text;
+  for (std::size_t i = 0; i < std::min(usage.stacks.size(), kStacksPerSite); ++i) {
+    const StackUsage& stack = usage.stacks[i];
+    const std::string heading = absl::StrCat(FormatBytes(stack.bytes), " in ", Counted(stack.count, "block"), " from:");
+    absl::StrAppend(&text, Spaces(6), terminal.Paint(Ink::kDim, heading), "\n", RenderStack(stack.stack, 8, terminal));
+  }
+  if (usage.stacks.size() > kStacksPerSite) {
+    const auto others = static_cast<std::int64_t>(usage.stacks.size() - kStacksPerSite);
+    absl::StrAppend(&text, Spaces(6), terminal.Paint(Ink::kDim, Counted(others, "more stack") + " in --json"), "\n");
+  }
+  return text;
+}
+
+std::string RenderSite(const SiteUsage& usage, std::int64_t whole, std::size_t column, const Terminal& terminal) {
+  std::string text =
+      Figures(usage.bytes, usage.count, whole) + Describe(usage.site, kFiguresWidth, column, terminal) + "\n";
+  std::string detail;
+  if (usage.site.via) detail = "via " + PlaceOf(*usage.site.via) + FunctionOf(*usage.site.via);
+  if (!usage.origins.empty()) {
+    const GroupUsage& origin = usage.origins.front();
+    absl::StrAppend(&detail, detail.empty() ? "" : "; ", FormatPercent(origin.bytes, usage.bytes), " in backward of ",
+                    origin.label);
+  }
+  if (!detail.empty()) absl::StrAppend(&text, Spaces(kFiguresWidth + 2), terminal.Paint(Ink::kDim, detail), "\n");
+  return text + RenderStacksOf(usage, terminal);
+}
+
+template <typename Usage>
+std::string RenderRest(const std::vector<Usage>& all, std::size_t shown, std::int64_t whole, const char* noun,
+                       const Terminal& terminal) {
+  if (all.size() <= shown) return "";
+  GroupUsage rest;
+  for (std::size_t i = shown; i < all.size(); ++i) {
+    rest.bytes += all[i].bytes;
+    rest.count += all[i].count;
+  }
+  const std::string label = Counted(static_cast<std::int64_t>(all.size() - shown), noun) + " (--top N shows more)";
+  return terminal.Paint(Ink::kDim, Figures(rest.bytes, rest.count, whole) + label) + "\n";
+}
+
+}  // namespace
+
+std::string RenderHolding(const Holding& holding, std::size_t rows, const Terminal& terminal) {
+  if (holding.sites.empty()) return "";
+  const bool grouped = !holding.groups.empty();
+  const std::size_t available = grouped ? holding.groups.size() : holding.sites.size();
+  const std::size_t shown = std::min(available, rows);
+  std::string text = terminal.Paint(Ink::kDim, absl::StrFormat("%11s %5s %7s  %s", "size", "share", "blocks",
+                                                               grouped ? "group" : "site")) +
+                     "\n";
+  if (grouped) {
+    for (std::size_t i = 0; i < shown; ++i) {
+      const GroupUsage& group = holding.groups[i];
+      absl::StrAppend(&text, Figures(group.bytes, group.count, holding.bytes), terminal.Paint(Ink::kCyan, group.label),
+                      "\n");
+    }
+    return text + RenderRest(holding.groups, shown, holding.bytes, "more group", terminal);
+  }
+  std::size_t column = 0;
+  for (std::size_t i = 0; i < shown; ++i) {
+    const std::size_t width = NameWidth(holding.sites[i].site);
+    if (width <= Room(kFiguresWidth, terminal) / 2) column = std::max(column, width);
+  }
+  for (std::size_t i = 0; i < shown; ++i) text += RenderSite(holding.sites[i], holding.bytes, column, terminal);
+  return text + RenderRest(holding.sites, shown, holding.bytes, "more site", terminal);
+}
+
+std::string RenderStack(const Stack& stack, std::size_t indent, const Terminal& terminal, std::size_t most_frames) {
+  std::vector<const Location*> frames;
+  const auto innermost_python =
+      std::find_if(stack.frames.rbegin(), stack.frames.rend(), [](const auto& f) { return !f.native; });
+  for (const Location& frame : stack.frames) {
+    const bool innermost =
+        &frame == (innermost_python != stack.frames.rend() ? &*innermost_python : &stack.frames.back());
+    if (most_frames == 0 || frame.own || innermost) frames.push_back(&frame);
+  }
+  if (most_frames != 0 && frames.size() > most_frames) {
+    frames.erase(frames.begin(), frames.end() - static_cast<std::ptrdiff_t>(most_frames));
+  }
+  std::string text;
+  for (std::size_t i = 0; i < frames.size();) {
+    const Location& frame = *frames[i];
+    std::size_t times = 1;
+    while (i + times < frames.size() && *frames[i + times] == frame) ++times;
+    const std::string line = frame.native ? terminal.Paint(frame.own ? Ink::kCyan : Ink::kDim,
+                                                           WithoutArguments(frame.function) + "  [" + frame.file + "]")
+                                          : Describe(frame, indent, 0, terminal);
+    absl::StrAppend(&text, Spaces(indent), line,
+                    times > 1 ? absl::StrCat("  (", FormatCount(static_cast<std::int64_t>(times)), " times)") : "",
+                    "\n");
+    i += times;
+  }
+  if (stack.native_is_earlier && most_frames == 0) {
+    absl::StrAppend(&text, Spaces(indent), terminal.Paint(Ink::kDim, "(C++ frames taken from an earlier block)"), "\n");
+  }
+  return text;
+}
+
+std::string RenderParagraph(const std::string& lead, Ink lead_ink, const std::string& text, const Terminal& terminal) {
+  return terminal.Paint(lead_ink, lead) + Wrap(TerminalSafe(text), terminal.width, DisplayWidth(lead)) + "\n";
+}
+
+std::string RenderTable(const std::vector<std::vector<std::string>>& rows, const std::string& align,
+                        const Terminal& terminal) {
+  std::vector<std::size_t> widths(align.size());
+  for (const std::vector<std::string>& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], DisplayWidth(TerminalSafe(row[i])));
+  }
+  std::string text;
+  for (const std::vector<std::string>& row : rows) {
+    std::string line;
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      const std::string cell = TerminalSafe(row[i]);
+      const std::string padding = Spaces(widths[i] - DisplayWidth(cell));
+      line += "  " + (align[i] == 'r' ? padding + cell : cell + padding);
+    }
+    line.erase(line.find_last_not_of(' ') + 1);
+    text += terminal.Paint(text.empty() ? Ink::kDim : Ink::kPlain, line) + "\n";
+  }
+  return text;
+}
+
+}  // namespace memtrace
