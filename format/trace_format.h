@@ -15,6 +15,9 @@ inline constexpr int kTraceVersion = 1;
 // This many spaces in a row, outside a string, are room that the writer has not filled yet.
 inline constexpr std::size_t kUnwrittenRun = 64;
 
+// Larger integers would be rounded by jq and JavaScript.
+inline constexpr std::uint64_t kLargestInteger = (std::uint64_t{1} << 53) - 1;
+
 // A CUDA device is its ordinal in the process.
 inline constexpr int kCpuDevice = -1;
 inline constexpr int kMaxCudaDevices = 64;

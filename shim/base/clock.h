@@ -12,13 +12,13 @@ inline constexpr std::uint64_t kSecond = 1'000'000'000;
 
 std::uint64_t ReadClock(clockid_t clock = CLOCK_MONOTONIC);
 
-// CLOCK_MONOTONIC in nanoseconds, never going back. Where the kernel itself trusts the CPU's counter, it reads that
+// CLOCK_MONOTONIC in nanoseconds, and never the same twice. Where the kernel itself trusts the CPU's counter, it reads that
 // counter and asks the kernel only about once a millisecond. Not thread-safe.
 class Clock {
  public:
   std::uint64_t Now() {
     const std::uint64_t ticks = __builtin_ia32_rdtsc() - base_ticks_;
-    last_ = std::max(last_, ticks < trusted_ticks_ ? base_time_ + ((ticks * scale_) >> kScaleBits) : NowSlow());
+    last_ = std::max(last_ + 1, ticks < trusted_ticks_ ? base_time_ + ((ticks * scale_) >> kScaleBits) : NowSlow());
     return last_;
   }
 

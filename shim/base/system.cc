@@ -5,7 +5,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <array>
 #include <csignal>
 #include <ctime>
 
@@ -102,15 +101,15 @@ long WriteQuietly(int descriptor, std::string_view data, std::int64_t offset) {
   return written;
 }
 
-// A write to a pipe fails with EFAULT where a load would crash. Sandboxes forbid process_vm_readv.
-bool ReadIfMapped(const void* address, std::span<std::byte> into) {
-  std::array<int, 2> ends{};
-  if (syscall(SYS_pipe2, ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return false;
-  const auto size = static_cast<long>(into.size());
-  const bool copied =
-      syscall(SYS_write, ends[1], address, size) == size && syscall(SYS_read, ends[0], into.data(), size) == size;
-  for (const int end : ends) syscall(SYS_close, end);
-  return copied;
+// The kernel copies the signal set before it checks `how`, so this call changes nothing, and fails with EFAULT where a
+// load would crash. Sandboxes forbid process_vm_readv, and a pipe would need descriptors.
+std::optional<std::uintptr_t> ReadWordIfMapped(std::uintptr_t address) {
+  constexpr int kInvalidHow = -1;
+  if (address < kPageSize) return std::nullopt;
+  const KeepErrno keep;
+  syscall(SYS_rt_sigprocmask, kInvalidHow, address, nullptr, sizeof(std::uintptr_t));
+  if (errno == EFAULT) return std::nullopt;
+  return Load<std::uintptr_t>(reinterpret_cast<const void*>(address));
 }
 
 std::string_view DescribeError(int error) {

@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -61,8 +62,15 @@ bool MakeFolders(std::string_view path);
 // Writes at `offset`, or at the file's position if that is negative, and never raises SIGPIPE or SIGXFSZ.
 long WriteQuietly(int descriptor, std::string_view data, std::int64_t offset);
 
-// Copies from an address that may not be mapped.
-bool ReadIfMapped(const void* address, std::span<std::byte> into);
+// Reads a field of an object whose type the shim does not have.
+template <typename T>
+T Load(const void* object, std::size_t offset = 0) {
+  T value;
+  std::memcpy(static_cast<void*>(&value), static_cast<const char*>(object) + offset, sizeof(T));  // NOLINT(*-sizeof-*)
+  return value;
+}
+
+std::optional<std::uintptr_t> ReadWordIfMapped(std::uintptr_t address);
 
 // strerror, without its locale or malloc.
 std::string_view DescribeError(int error);

@@ -56,6 +56,10 @@ struct Padded {
   int digits;
   int base = 10;
 };
+struct Repeated {
+  char c;
+  std::size_t count;
+};
 struct Printable {  // with control characters and invalid UTF-8 as \xNN
   std::string_view text;
 };
@@ -112,6 +116,10 @@ class Text {
   }
 
   void Put(Padded number) { Put(number.value, number.base, number.digits); }
+
+  void Put(Repeated run) {
+    for (std::size_t i = 0; i < run.count; ++i) Put(run.c);
+  }
 
   void Put(Bytes bytes) {
     constexpr std::array<std::string_view, 6> kUnits = {" B", " KiB", " MiB", " GiB", " TiB", " PiB"};

@@ -1,0 +1,83 @@
+// Reads the calling thread's own Python frames, without the GIL: they cannot change while the thread is in a hook.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "shim/base/digest.h"
+#include "shim/base/pages.h"
+#include "shim/base/symbols.h"
+#include "shim/base/system.h"
+#include "shim/base/text.h"
+#include "shim/stacks/python_layout.h"
+
+namespace memtrace::shim {
+
+struct PythonFrame {
+  const void* code;
+  int offset;       // of the running instruction, in bytes
+  bool from_native;  // called from C and not by the frame before it
+};
+
+// A walk must hold the process's lock. Once shutdown has begun the main thread frees daemon threads' frames, and the
+// munmap hook waits for that lock before it lets them go.
+class Python {
+ public:
+  // Finds the interpreter, if there is one. `on_code_death` hears of each code object just before it is freed, since
+  // its address will be used again.
+  void Attach(void (*on_code_death)(const void* code));
+
+  bool present() const { return !version_.empty(); }
+  bool readable() const { return thread_state_ != nullptr; }
+  std::string_view version() const { return version_.view(); }
+  const PythonLayout& layout() const { return layout_; }
+  // The function that runs bytecode.
+  const Definition& evaluator() const { return evaluator_; }
+  bool IsShuttingDown() const { return is_finalizing_ != nullptr && is_finalizing_() != 0; }
+
+  // Adds the position of every frame. False if the thread has none.
+  bool AddFramesTo(Digest& digest) const {
+    const void* frame = TopFrame();
+    if (frame == nullptr) return false;
+    const std::size_t instruction = layout_.instruction;
+    const std::size_t previous = layout_.previous;
+    Digest sum = digest;
+    if (layout_.minor >= 11) {
+      for (; frame != nullptr; frame = Load<const void*>(frame, previous)) {
+        sum.Add(Load<std::uint64_t>(frame, instruction));
+      }
+    } else {
+      for (; frame != nullptr; frame = Load<const void*>(frame, previous)) {
+        sum.Add(Load<std::uint64_t>(frame, layout_.code)).Add(Load<std::uint32_t>(frame, instruction));
+      }
+    }
+    digest = sum;
+    return true;
+  }
+
+  // Innermost first.
+  void ListFrames(PageVector<PythonFrame>& frames) const;
+
+ private:
+  // The thread's state may be freed at any moment after shutdown begins, so nothing read from it is followed until the
+  // flag has been seen unset again.
+  const void* TopFrame() const {
+    if (thread_state_ == nullptr || is_finalizing_() != 0) return nullptr;
+    const void* state = thread_state_();
+    if (state == nullptr) return nullptr;
+    const void* top = Load<const void*>(state, layout_.top);
+    if (layout_.cframe_top != kAbsent) {
+      if (top == nullptr || is_finalizing_() != 0) return nullptr;
+      top = Load<const void*>(top, layout_.cframe_top);
+    }
+    return is_finalizing_() != 0 ? nullptr : top;
+  }
+
+  const void* (*thread_state_)() = nullptr;
+  int (*is_finalizing_)() = nullptr;
+  PythonLayout layout_{};
+  Definition evaluator_;
+  Text<32> version_;
+};
+
+}  // namespace memtrace::shim

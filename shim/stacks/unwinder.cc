@@ -1,0 +1,159 @@
+#include "shim/stacks/unwinder.h"
+
+#define UNW_LOCAL_ONLY
+#include <dlfcn.h>
+#include <libunwind.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <limits>
+
+#include "shim/base/system.h"
+#include "shim/base/text.h"
+
+namespace memtrace::shim {
+namespace {
+
+struct Library {
+  decltype(&unw_tdep_getcontext) get_context;
+  decltype(&unw_init_local) init;
+  decltype(&unw_step) step;
+  decltype(&unw_get_reg) get_register;
+  decltype(&unw_get_save_loc) get_location;
+  decltype(&unw_get_proc_info) get_procedure;
+  decltype(&unw_is_signal_frame) is_signal_frame;
+};
+constinit Library library{};
+
+// libunwind's own accessor tests each address by writing it to a pipe that it keeps open. After the program has closed
+// that descriptor and reused its number, the byte would land in the program's file.
+int AccessMemory(unw_addr_space_t /*space*/, unw_word_t address, unw_word_t* value, int write, void* /*argument*/) {
+  const std::optional<std::uintptr_t> word = ReadWordIfMapped(address);
+  if (!word) return -UNW_EINVAL;
+  if (write != 0) {
+    std::memcpy(reinterpret_cast<void*>(address), value, sizeof *value);
+  } else {
+    *value = *word;
+  }
+  return 0;
+}
+
+// A copy beside this library comes before the system's.
+void* OpenLibrary() {
+  Dl_info self{};
+  if (dladdr(&library, &self) != 0 && self.dli_fname != nullptr) {
+    const Path beside = Path::Of(BeforeLast(self.dli_fname, '/'), "/libmemtrace-unwind.so");
+    if (access(beside.c_str(), R_OK) == 0) {
+      if (void* handle = dlopen(beside.c_str(), RTLD_NOW | RTLD_LOCAL)) return handle;
+    }
+  }
+  return dlopen("libunwind.so.8", RTLD_NOW | RTLD_LOCAL);
+}
+
+struct Position {
+  Registers registers;
+  std::uintptr_t bp_location;
+};
+
+Position PositionOf(unw_cursor_t& cursor) {
+  Position position{};
+  library.get_register(&cursor, UNW_REG_IP, &position.registers.ip);
+  library.get_register(&cursor, UNW_REG_SP, &position.registers.sp);
+  library.get_register(&cursor, UNW_X86_64_RBP, &position.registers.bp);
+  unw_save_loc_t location{};
+  if (library.get_location(&cursor, UNW_X86_64_RBP, &location) == 0 && location.type == UNW_SLT_MEMORY) {
+    position.bp_location = location.u.addr;  // NOLINT(cppcoreguidelines-pro-type-union-access)
+  }
+  return position;
+}
+
+// A frame that keeps a frame pointer may change its size, so it is measured from rbp. One that realigns the stack fits
+// neither way.
+Step StepBetween(const Position& callee, const Position& caller) {
+  const std::uintptr_t frame_end = caller.registers.sp;
+  const std::uintptr_t size = frame_end - callee.registers.sp;
+  const bool saves_bp = caller.bp_location != callee.bp_location;
+  const std::uintptr_t saved_bp = saves_bp ? frame_end - caller.bp_location : 0;
+  if (saves_bp && caller.bp_location == callee.registers.bp) {
+    return saved_bp == 16 ? Step{Step::Way::kFromBp, 16, 16} : Step{};
+  }
+  if (size > std::numeric_limits<std::uint32_t>::max() || saved_bp > size || saved_bp > 0xffff) return {};
+  return {Step::Way::kFromSp, static_cast<std::uint16_t>(saved_bp), static_cast<std::uint32_t>(size)};
+}
+
+}  // namespace
+
+bool LoadUnwinder() {
+  void* handle = OpenLibrary();
+  bool complete = handle != nullptr;
+  const auto find = [&]<typename Pointer>(Pointer& pointer, const char* name) {
+    pointer = complete ? reinterpret_cast<Pointer>(dlsym(handle, name)) : nullptr;
+    complete = pointer != nullptr;
+  };
+  decltype(&unw_get_accessors) get_accessors = nullptr;
+  unw_addr_space_t* local_space = nullptr;
+  find(get_accessors, "_Ux86_64_get_accessors");
+  find(local_space, "_ULx86_64_local_addr_space");
+  find(library.get_context, "_Ux86_64_getcontext");
+  find(library.init, "_ULx86_64_init_local");
+  find(library.step, "_ULx86_64_step");
+  find(library.get_register, "_ULx86_64_get_reg");
+  find(library.get_location, "_ULx86_64_get_save_loc");
+  find(library.get_procedure, "_ULx86_64_get_proc_info");
+  find(library.is_signal_frame, "_ULx86_64_is_signal_frame");
+  dlerror();  // NOLINT(concurrency-mt-unsafe): takes our failure away from the program; it is per thread in glibc
+  if (!complete) return false;
+  get_accessors(*local_space)->access_mem = AccessMemory;
+  return true;
+}
+
+std::uintptr_t Unwind(NativeStack& stack) {
+  unw_context_t context;
+  unw_cursor_t cursor;
+  stack.depth = 0;
+  if (library.get_context(&context) != 0 || library.init(&cursor, &context) != 0) return 0;
+  Position position = PositionOf(cursor);
+  while (stack.depth < NativeStack::kCapacity) {
+    Step& step = stack.steps[stack.depth];
+    stack.all_addresses[stack.depth++] = position.registers.ip;
+    step = {Step::Way::kLast, 0, 0};
+    // Without unwind tables, as in generated code, libunwind would guess.
+    unw_proc_info_t procedure{};
+    if (library.get_procedure(&cursor, &procedure) != 0 || procedure.end_ip - procedure.start_ip <= 1) break;
+    const bool interrupted = library.is_signal_frame(&cursor) > 0;
+    if (library.step(&cursor) <= 0) break;
+    const Position caller = PositionOf(cursor);
+    const bool plain = !interrupted && library.is_signal_frame(&cursor) <= 0 &&
+                       ReadWordIfMapped(caller.registers.sp - sizeof(void*)) == caller.registers.ip;
+    step = plain ? StepBetween(position, caller) : Step{};
+    position = caller;
+  }
+  return position.registers.sp;
+}
+
+void StepCache::Learn(const NativeStack& stack) {
+  for (std::size_t i = 0; i < stack.depth; ++i) {
+    if (stack.all_addresses[i] != 0) steps_.Insert(stack.all_addresses[i], stack.steps[i]);
+  }
+}
+
+[[gnu::no_sanitize("address", "thread")]] bool StepCache::Walk(Registers from, std::uintptr_t top, NativeStack& stack) {
+  constexpr std::uintptr_t kLargestStack = 64 << 20;  // farther than this, `top` is another stack's
+  if (top - from.sp > kLargestStack) return false;
+  std::size_t depth = 0;
+  while (depth < NativeStack::kCapacity) {
+    const Step* step = steps_.Find(from.ip);
+    if (step == nullptr || step->way == Step::Way::kUnknown) return false;
+    stack.all_addresses[depth++] = from.ip;
+    if (step->way == Step::Way::kLast || depth == NativeStack::kCapacity) break;
+    const std::uintptr_t frame_end = (step->way == Step::Way::kFromBp ? from.bp : from.sp) + step->size;
+    if (frame_end > top || frame_end < from.sp + std::max<std::uintptr_t>(step->saved_bp, 8)) return false;
+    if (step->saved_bp != 0) from.bp = *reinterpret_cast<const std::uintptr_t*>(frame_end - step->saved_bp);
+    from.ip = *reinterpret_cast<const std::uintptr_t*>(frame_end - 8);
+    from.sp = frame_end;
+  }
+  stack.depth = depth;
+  return true;
+}
+
+}  // namespace memtrace::shim

@@ -1,0 +1,145 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include "format/trace_format.h"
+#include "shim/base/digest.h"
+#include "shim/base/flat_map.h"
+#include "shim/base/pages.h"
+#include "shim/trace/output.h"
+
+namespace memtrace::shim {
+
+// Ids start at 1. 0 means none, and is also what interning returns once the catalog is full.
+using Id = std::uint32_t;
+
+struct Context {
+  int device = format::kCpuDevice;
+  format::Kind kind = format::Kind::kOwned;
+  std::uint8_t flags = 0;
+  Id stack = 0;
+  Id native = 0;
+  Id origin = 0;
+  Id node = 0;  // a text
+};
+
+struct Frame {
+  Id place;  // a file, or the module of a native frame
+  bool native;
+  std::uint64_t position;  // a line, or an address
+  Id function = 0;         // texts, as are the next two
+  Id class_name = 0;
+  Id source = 0;
+};
+
+// Texts, files, modules, frames, stacks and contexts, each kept once by its content. It writes a definition into a
+// trace file before the file first uses it. Not thread-safe.
+class Catalog {
+ public:
+  Id InternText(std::string_view text);
+  Id InternFile(std::string_view path);
+  Id InternModule(std::string_view path, std::string_view build_id);
+  Id InternNativeFrame(Id module, std::uint64_t address);
+  // `describe(frame)` adds the class and the source, and is called for a new frame only.
+  template <typename Describe>
+  Id InternPythonFrame(Frame frame, Describe describe) {
+    const Digest key = Digest().Add('p').Add(frame.place).Add(frame.position).Add(frame.function);
+    if (const Id* known = ids_.Find(key)) return *known;
+    if (frame.place == 0 || IsFull()) return 0;
+    describe(frame);
+    return Intern(frames_, key, frame);
+  }
+  // A frame that cannot be kept leaves the stack as it was.
+  Id InternStack(Id parent, Id frame);
+  Id InternContext(const Context& context);
+
+  // A view is valid until the next text is interned.
+  std::string_view TextOf(Id text) const;
+  std::string_view PathOf(Id file) const { return TextOf(files_[file - 1].value); }
+  const Frame& FrameOf(Id frame) const { return frames_[frame - 1].value; }
+  const Context& ContextOf(Id context) const { return contexts_[context - 1].value; }
+  Id InnermostFrame(Id stack) const { return stacks_[stack - 1].value.frame; }
+  Id ParentOf(Id stack) const { return stacks_[stack - 1].value.parent; }
+
+  // A program that makes distinct stacks without end must not make the shim grow without end. When full, only contexts
+  // without a stack are still added.
+  bool IsFull() const { return ids_.size() >= kMostEntries || characters_.size() >= kMostCharacters; }
+
+  void Define(Id context, Output& output) {
+    if (contexts_[context - 1].defined_in != file_) [[unlikely]] {
+      DefineSlow(context, output);
+    }
+  }
+  void CountBlock(Id context) { ++contexts_[context - 1].value.blocks; }
+  void BeginFile() { ++file_; }
+  void ForgetCounts();
+
+  // No set of definitions takes more bytes than this.
+  std::uint64_t MostDefinitionBytes() const { return (ids_.size() * 96) + text_bytes_in_rows_; }
+
+ private:
+  static constexpr std::size_t kMostEntries = 680'000;  // just below a doubling of `ids_`
+  static constexpr std::size_t kMostCharacters = 16 << 20;
+
+  template <typename Value>
+  struct Entry {
+    Value value;
+    std::uint32_t defined_in;
+  };
+  struct Span {
+    std::uint32_t start;
+    std::uint32_t size;
+  };
+  struct Module {
+    Id path;
+    Id build_id;
+  };
+  struct Stack {
+    Id parent;
+    Id frame;
+  };
+  struct CountedContext : Context {
+    std::uint64_t blocks;
+  };
+
+  template <typename Value>
+  Id Intern(PageVector<Entry<Value>>& table, const Digest& key, const Value& value, bool even_if_full = false) {
+    if (const Id* known = ids_.Find(key)) return *known;
+    const auto id = static_cast<Id>(table.size() + 1);
+    if ((IsFull() && !even_if_full) || !table.Reserve(id) || ids_.Insert(key, id) == nullptr) return 0;
+    table.Push({value, 0});
+    NoteTexts(value);
+    return id;
+  }
+
+  void NoteTexts(const Frame& frame);
+  void NoteTexts(const CountedContext& context);
+  template <typename Value>
+  void NoteTexts(const Value& /*value*/) {}
+
+  // True once per entry and file.
+  template <typename Value>
+  bool IsNewInFile(PageVector<Entry<Value>>& table, Id id) {
+    return id != 0 && std::exchange(table[id - 1].defined_in, file_) != file_;
+  }
+
+  void DefineSlow(Id context, Output& output);
+  void DefineStack(Id stack, Output& output);
+  void DefineFrame(Id id, Output& output);
+
+  PageVector<Entry<CountedContext>> contexts_;
+  std::uint32_t file_ = 1;
+  FlatMap<Digest, Id> ids_;
+  PageVector<char> characters_;
+  PageVector<Entry<Span>> texts_;
+  PageVector<Entry<Id>> files_;
+  PageVector<Entry<Module>> modules_;
+  PageVector<Entry<Frame>> frames_;
+  PageVector<Entry<Stack>> stacks_;
+  PageVector<Id> undefined_stacks_;
+  std::uint64_t text_bytes_in_rows_ = 0;
+};
+
+}  // namespace memtrace::shim

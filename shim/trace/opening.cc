@@ -1,0 +1,199 @@
+// How the recorder moves on to its next file, and what it writes at the top.
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "shim/trace/recorder.h"
+
+namespace memtrace::shim {
+namespace {
+
+using format::Row;
+
+// Shares of the size cap, as divisors.
+constexpr std::uint64_t kFirstFileShare = 8;
+constexpr std::uint64_t kFileShare = 16;
+constexpr std::uint64_t kOpeningShare = 5;
+constexpr std::uint64_t kListedBlocksShare = 32;
+constexpr std::uint64_t kOldOpeningsShare = 4;
+
+constexpr std::uint64_t kBytesPerListedBlock = 48;
+constexpr std::uint64_t kMostBytesPerRow = 160;  // of those without text
+// An event that starts under a file's budget can end over it, with its definitions.
+constexpr std::uint64_t kOvershoot = 64 << 10;
+
+// Ends where the role's value starts. That has a fixed place and width, so that SetWorker can overwrite it.
+Text<128> HeaderStart() {
+  return Text<128>::Of(R"({"format":")", format::kTraceFormat, R"(","version":)", format::kTraceVersion,
+                       R"(,"process":{"role":)");
+}
+constexpr std::string_view RoleText(bool worker) { return worker ? R"("worker")" : R"("main"  )"; }
+
+struct Group {
+  Id context;
+  std::uint8_t marks;
+  std::uint64_t bytes;
+  std::uint64_t count;
+  std::uint64_t oldest;
+  std::uint64_t youngest;
+};
+
+// Four buckets for each doubling of the age.
+std::uint64_t AgeBucket(std::uint64_t age) {
+  const auto width = static_cast<std::uint64_t>(std::bit_width(age));
+  return width < 3 ? age : (width * 4) + ((age >> (width - 3)) & 3);
+}
+
+// The fewest bits that a block's size must have, so that at most `most` blocks are that large.
+std::size_t WidthOfLargest(Ledger& ledger, std::uint64_t most) {
+  std::array<std::uint64_t, 65> by_width{};
+  ledger.ForEachBlock([&by_width](const Block& block) { ++by_width[std::bit_width(block.size)]; });
+  std::size_t width = by_width.size();
+  for (; width > 0 && by_width[width - 1] <= most; --width) most -= by_width[width - 1];
+  return width;
+}
+
+}  // namespace
+
+void Recorder::SetWorker(bool worker) {
+  if (!output_.is_open() || worker == series_.worker()) return;
+  series_.ChangeRole(worker, HeaderStart().view().size(), RoleText(worker));
+  output_.Renamed(series_.PathOf(series_.next_index() - 1));
+}
+
+void Recorder::OpenNextFile() {
+  const KeepErrno keep;
+  // Each device's peak holds on to a file, so with many devices files are smaller.
+  std::uint64_t devices = 0;
+  ledger_.ForEachGauge([&devices](int, Gauge gauge, const Totals&) { devices += gauge == Gauge::kTensors ? 1 : 0; });
+  const std::uint32_t index = series_.next_index();
+  const std::uint64_t body = max_size_ / (index == 0 ? kFirstFileShare : std::max(kFileShare, devices * 4));
+  const std::uint64_t opening = max_size_ / kOpeningShare;
+  if (index != 0) MakeRoomFor(std::min(opening, MostOpeningBytes()) + body + kOvershoot);
+
+  const std::uint64_t time = clock_.Now();
+  if (index == 0) first_time_ = time;
+  PageVector<char> header;
+  const auto start = Text<128>::Of(HeaderStart(), RoleText(series_.worker()), ',');
+  const auto end = Text<256>::Of("},\n\"index\":", index, ",\"time\":[", time / kSecond, ',', time % kSecond,
+                                 "],\"rows\":[\n[", static_cast<int>(Row::kCounts), ',', counts_.events, ',',
+                                 counts_.backward_calls, ',', counts_.step_marks, ',', counts_.ooms, "]\n");
+  const Path path = series_.PathOf(index);
+  if (!header.Append(start.view()) || !header.Append(process_) || !header.Append(end.view())) {
+    output_.Fail(path.view(), ENOMEM);
+  }
+  output_.Open(path, {header.begin(), header.size()}, mode_);
+  if (!output_.is_open()) return;
+  catalog_.BeginFile();
+  thread_ = 0;
+  WriteOpening(opening);
+  if (!series_.Add(time, output_.size())) output_.Fail(path.view(), ENOMEM);
+  output_.Flush();
+  output_.SetBudget(output_.size() + body);
+}
+
+void Recorder::MakeRoomFor(std::uint64_t size) {
+  PageVector<std::uint64_t> moments;
+  const auto add_peaks = [&](auto wanted) {
+    ledger_.ForEachGauge([&](int, Gauge gauge, const Totals& totals) {
+      if (wanted(gauge)) moments.Push(totals.peak_time);
+    });
+  };
+  add_peaks([](Gauge gauge) { return gauge == Gauge::kTensors; });
+  add_peaks([](Gauge gauge) { return gauge == Gauge::kGated; });
+  if (!ooms_.empty()) {
+    moments.Push(counts_.last_oom_time);
+    moments.Push(ooms_[0].time);
+  }
+  moments.Push(first_time_);
+  add_peaks([](Gauge gauge) { return gauge > Gauge::kGated; });
+  series_.SetNewestSize(output_.size() + (2 * kPageSize));
+  series_.Shrink(max_size_ - size, max_size_ / kOldOpeningsShare, moments);
+}
+
+std::uint64_t Recorder::MostOpeningBytes() const {
+  const std::uint64_t rows = ledger_.count() + ooms_.size() + mapped_parameters_.size() + kDeviceCount;
+  return process_.size() + catalog_.MostDefinitionBytes() + (rows * kMostBytesPerRow) +
+         (notes_.size() * sizeof(Note)) + (regions_.size() * sizeof(Region));
+}
+
+void Recorder::WriteOpening(std::uint64_t budget) {
+  for (const Note& note : notes_) WriteNote(note);
+  WriteTotals();
+  for (const Region& region : regions_) {
+    output_.Write(Row::kOpenRegion, region.number, region.name.view(), AgeOf(region.begin_time));
+  }
+  for (const EarlierOom& oom : ooms_) {
+    catalog_.Define(oom.context, output_);
+    output_.Write(Row::kEarlierOom, AgeOf(oom.time), oom.context, oom.requested, oom.live, oom.cause, oom.reserved,
+                  oom.device_free, oom.repeats);
+  }
+  WriteLiveBlocks(budget);
+  for (const MappedParameter& parameter : mapped_parameters_) {
+    if (output_.size() > budget) break;
+    const Block& block = *ledger_.Find(Gauge::kBorrowed, parameter.block);
+    output_.Write(Row::kParameter, ledger_.SlotOf(block), parameter.offset, parameter.size);
+  }
+  output_.Write(Row::kOpened);
+}
+
+// Lists the largest blocks, and sums the others by context and age. Near the budget it sums more coarsely, and past it
+// without their stacks.
+void Recorder::WriteLiveBlocks(std::uint64_t budget) {
+  PageVector<Group> groups;
+  FlatMap<Digest, std::uint32_t> group_numbers;
+  const auto bytes_promised = [&] { return output_.size() + (groups.size() * kBytesPerListedBlock); };
+  bool lost_stacks = false;
+
+  const auto add_to_group = [&](Block& block) {
+    const auto key_of = [&block](Id context, std::uint64_t bucket) {
+      return Digest().Add(context).Add(block.marks).Add(bucket);
+    };
+    Id context = block.context;
+    Digest key = key_of(context, AgeBucket(AgeOf(block.birth)));
+    if (group_numbers.Find(key) == nullptr && bytes_promised() > budget / 2) key = key_of(context, 0);
+    if (group_numbers.Find(key) == nullptr && bytes_promised() > budget) {
+      lost_stacks = true;
+      context = catalog_.InternContext({.device = block.device, .kind = block.kind});
+      key = key_of(context, 0);
+    }
+    const std::uint32_t* number = group_numbers.Find(key);
+    if (number == nullptr) {
+      const bool added = context != 0 && groups.Push({context, block.marks, 0, 0, block.birth, block.birth});
+      number = added ? group_numbers.Insert(key, static_cast<std::uint32_t>(groups.size())) : nullptr;
+      if (number == nullptr) return output_.Fail("the trace", ENOMEM);
+      catalog_.Define(context, output_);
+    }
+    block.group = *number;
+    Group& group = groups[*number - 1];
+    group.bytes += block.size;
+    ++group.count;
+    group.oldest = std::min(group.oldest, block.birth);
+    group.youngest = std::max(group.youngest, block.birth);
+  };
+
+  const std::size_t width = WidthOfLargest(ledger_, max_size_ / kListedBlocksShare / kBytesPerListedBlock);
+  const auto is_large = [width](const Block& block) { return std::bit_width(block.size) >= width; };
+  ledger_.ForEachBlock([&](Block& block) {
+    if (!is_large(block)) return;
+    if (bytes_promised() > budget / 2) return add_to_group(block);
+    block.group = 0;
+    catalog_.Define(block.context, output_);
+    if (block.saved_at != 0) catalog_.Define(block.saved_at, output_);
+    output_.Write(Row::kLive, ledger_.SlotOf(block), block.size, block.context, AgeOf(block.birth), block.thread,
+                  block.marks, KeyOf(block), block.saved_at);
+  });
+  ledger_.ForEachBlock([&](Block& block) {
+    if (!is_large(block)) add_to_group(block);
+  });
+  for (const Group& group : groups) {
+    output_.Write(Row::kLiveGroup, &group - groups.begin() + 1, group.bytes, group.context, AgeOf(group.oldest),
+                  group.count, group.marks, AgeOf(group.youngest));
+  }
+  if (lost_stacks) {
+    AddProblem(format::Severity::kUnseen,
+               "The stacks of some live blocks did not fit under MEMTRACE_MAX_SIZE and were left out. Raise it.");
+  }
+}
+
+}  // namespace memtrace::shim

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include "format/trace_format.h"
+#include "shim/base/system.h"
+#include "shim/base/text.h"
+#include "shim/trace/encode.h"
+
+namespace memtrace::shim {
+
+enum class WriteMode : std::uint8_t {
+  kMapped,    // a row is in the page cache as soon as it is written, so a kill loses nothing
+  kBuffered,  // for file systems where a store into a mapping can raise SIGBUS
+};
+
+WriteMode SafeWriteMode(const char* folder);
+
+// The trace file being written, valid JSON after every row. While no file is open, and after a failure, it discards
+// rows, so that callers need not check. Not thread-safe.
+class Output {
+ public:
+  static constexpr std::string_view kEnding = "]}\n";
+
+  // Ends the open file and goes on in a new one. `header` ends with the first row.
+  void Open(const Path& path, std::string_view header, WriteMode mode);
+
+  template <typename... Fields>
+  [[gnu::always_inline]] void Write(format::Row type, const Fields&... fields) {
+    const std::size_t most = (8 + kEncodeSlack) + (0 + ... + (1 + MostEncodedBytes(fields)));
+    if (static_cast<std::size_t>(limit_ - cursor_) < most) [[unlikely]] {
+      MakeRoom(most);
+    }
+    cursor_ = EncodeRow(cursor_, type, fields...);
+  }
+
+  // `full` turns true at about this size. Rows are still accepted.
+  void SetBudget(std::uint64_t size);
+  bool full() const { return full_; }
+
+  void Flush();
+  void Close();
+  // Lets go of the file without touching it: it is the parent's.
+  void Forget();
+  void Renamed(const Path& path) { path_ = path; }
+
+  bool is_open() const { return open_; }
+  std::uint64_t size() const { return window_offset_ + static_cast<std::uint64_t>(cursor_ - window_); }
+  // The errno that ended the trace, or 0.
+  int error() const { return error_; }
+
+  // Warns once, marks the open file as incomplete, and discards all later rows.
+  void Fail(std::string_view path, int error);
+
+ private:
+  // Room kept after the last row, for Fail's own row and the spaces that mark the end.
+  static constexpr std::size_t kReserve = 512;
+
+  template <typename... Fields>
+  [[gnu::always_inline]] static char* EncodeRow(char* out, format::Row type, const Fields&... fields) {
+    const auto number = static_cast<std::uint64_t>(type);
+    const std::uint64_t digits = number < 10 ? 0x10 | number : 0x1010 | (number / 10) | (number % 10) << 8;
+    StoreWord(out, (kEightSpaces & ~std::uint64_t{0xffff}) | ',' | ('[' << 8) | (digits << 16));
+    out += number < 10 ? 3 : 4;
+    ((*out = ',', out = Encode(out + 1, fields)), ...);
+    StoreWord(out, (kEightSpaces & ~std::uint64_t{0xffff}) | ']' | ('\n' << 8));
+    return out + 2;
+  }
+
+  void MakeRoom(std::size_t bytes);
+  bool MoveWindow(std::size_t bytes);
+  bool Extend(const File& file, std::uint64_t size);
+  bool WriteBuffer();
+  void UseBuffer(std::uint64_t offset);
+  void Unmap();
+
+  char* cursor_ = nullptr;
+  char* limit_ = nullptr;
+  bool full_ = false;
+  bool open_ = false;
+  WriteMode mode_ = WriteMode::kBuffered;
+  int error_ = 0;
+  char* window_ = nullptr;  // the mapping, or `buffer_`
+  std::size_t mapped_bytes_ = 0;
+  std::uint64_t window_offset_ = 0;
+  std::uint64_t file_size_ = 0;
+  std::uint64_t budget_ = 0;
+  Path path_;
+  std::array<char, 96 << 10> buffer_{};  // holds the longest row
+};
+
+}  // namespace memtrace::shim

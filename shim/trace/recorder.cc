@@ -1,0 +1,287 @@
+#include "shim/trace/recorder.h"
+
+#include <algorithm>
+
+namespace memtrace::shim {
+namespace {
+
+using format::Row;
+
+constexpr std::size_t kMostNotes = 128;
+constexpr std::size_t kMostDistinctOoms = 256;
+constexpr std::size_t kMostOpenRegions = 1024;
+constexpr std::string_view kNoMemory = "memtrace ran out of memory for its own tables, so some blocks are missing.";
+
+constexpr bool IsShared(Kind kind) { return kind == Kind::kSharedCreated || kind == Kind::kSharedReceived; }
+
+}  // namespace
+
+void Recorder::Start(const Destination& destination) {
+  started_ = true;
+  series_.Begin(destination.stem, destination.worker);
+  process_.Clear();
+  if (!process_.Append(destination.process)) output_.Fail(destination.stem, ENOMEM);
+  mode_ = destination.mode;
+  max_size_ = destination.max_size;
+  OpenNextFile();
+}
+
+void Recorder::Finish(std::uint32_t thread, int status, format::ExitWay way) {
+  if (output_.full()) OpenNextFile();
+  WriteTotals();
+  const std::uint64_t before = clock_.last();
+  if (thread != thread_) output_.Write(Row::kThread, thread);
+  output_.Write(Row::kExit, clock_.Now() - before, status, way);
+  output_.Close();
+}
+
+void Recorder::Disinherit() {
+  output_.Forget();
+  started_ = false;
+  counts_ = {};
+  ledger_ = {};
+  catalog_.ForgetCounts();
+  regions_ = {};
+  identities_ = {};
+  mapped_blocks_ = {};
+  mapped_parameters_ = {};
+  mapped_parameter_addresses_ = {};
+  ooms_ = {};
+  notes_ = {};
+}
+
+void Recorder::AdvanceSlow(std::uint32_t thread) {
+  if (output_.full()) OpenNextFile();
+  if (thread != thread_) output_.Write(Row::kThread, thread);
+  thread_ = thread;
+}
+
+void Recorder::Alloc(std::uint32_t thread, Id context, const BlockInfo& info, std::uint64_t identity) {
+  // Its owner released the earlier block by a way that no hook sees.
+  if (Block* stale = ledger_.Find(format::GaugeOf(info.kind), info.address)) [[unlikely]] {
+    Free(thread, *stale);
+  }
+  const std::uint64_t dt = Advance(thread);
+  const Block* block = context == 0 ? nullptr
+                                    : ledger_.Add({.address = info.address,
+                                                   .size = info.size,
+                                                   .birth = clock_.last(),
+                                                   .next = 0,
+                                                   .context = context,
+                                                   .thread = thread,
+                                                   .saved_at = 0,
+                                                   .group = 0,
+                                                   .kind = info.kind,
+                                                   .device = static_cast<std::int8_t>(info.device),
+                                                   .marks = 0});
+  if (block == nullptr) [[unlikely]] {
+    AddProblem(format::Severity::kLost, kNoMemory);
+    return;
+  }
+  ++counts_.events;
+  catalog_.Define(context, output_);
+  catalog_.CountBlock(context);
+  if (info.kind == Kind::kOwned && info.device == format::kCpuDevice) [[likely]] {
+    output_.Write(Row::kAlloc, dt, ledger_.SlotOf(*block), info.size, context);
+  } else {
+    if (IsShared(info.kind)) identities_.Insert(info.address, identity);
+    if (info.kind == Kind::kMapped) mapped_blocks_.Push(info.address);
+    if (const std::uint64_t key = KeyOf(*block); key != 0) {
+      output_.Write(Row::kAlloc, dt, ledger_.SlotOf(*block), info.size, context, key);
+    } else {
+      output_.Write(Row::kAlloc, dt, ledger_.SlotOf(*block), info.size, context);
+    }
+  }
+  for (Region& region : regions_) {
+    if (format::IsGated(info.kind)) region.OnAlloc(*block, ledger_.TotalsOf(info.device, Gauge::kGated).live);
+  }
+}
+
+void Recorder::Free(std::uint32_t thread, Block& block) {
+  const std::uint64_t dt = Advance(thread);
+  ++counts_.events;
+  if (block.group == 0) [[likely]] {
+    output_.Write(Row::kFree, dt, ledger_.SlotOf(block));
+  } else {
+    output_.Write(Row::kFreeFromGroup, dt, ledger_.SlotOf(block), block.size, block.group);
+  }
+  for (Region& region : regions_) {
+    if (format::IsGated(block.kind)) region.OnFree(block);
+  }
+  if (block.kind != Kind::kOwned) ForgetExtras(block);
+  ledger_.Remove(block);
+}
+
+std::uint64_t Recorder::KeyOf(const Block& block) {
+  if (IsShared(block.kind)) {
+    const std::uint64_t* identity = identities_.Find(block.address);
+    return identity != nullptr ? *identity : 0;
+  }
+  return block.device != format::kCpuDevice || block.kind == Kind::kPinned ? block.address : 0;
+}
+
+void Recorder::ForgetExtras(const Block& block) {
+  if (IsShared(block.kind)) identities_.Erase(block.address);
+  if (block.kind != Kind::kMapped) return;
+  if (auto* entry = std::ranges::find(mapped_blocks_, block.address); entry != mapped_blocks_.end()) {
+    mapped_blocks_.Erase(entry);
+  }
+  const auto gone = std::ranges::remove_if(mapped_parameters_, [&](const MappedParameter& parameter) {
+    if (parameter.block == block.address) mapped_parameter_addresses_.Erase(parameter.block + parameter.offset);
+    return parameter.block == block.address;
+  });
+  mapped_parameters_.Truncate(mapped_parameters_.size() - gone.size());
+}
+
+Block* Recorder::FindStorage(std::uintptr_t address) {
+  Block* block = ledger_.Find(Gauge::kTensors, address);
+  return block != nullptr ? block : ledger_.Find(Gauge::kBorrowed, address);
+}
+
+void Recorder::MarkSaved(Block& block, Id context) {
+  if ((block.marks & format::kMarkSaved) != 0 || context == 0) return;
+  block.marks |= format::kMarkSaved;
+  block.saved_at = context;
+  catalog_.Define(context, output_);
+  output_.Write(Row::kSaved, ledger_.SlotOf(block), context);
+}
+
+void Recorder::MarkParameter(std::uintptr_t address, std::uint64_t size) {
+  if (Block* block = FindStorage(address); block != nullptr && block->kind != Kind::kMapped) {
+    if ((block->marks & format::kMarkParameter) != 0) return;
+    block->marks |= format::kMarkParameter;
+    output_.Write(Row::kParameter, ledger_.SlotOf(*block), 0, block->size);
+    return;
+  }
+  if (mapped_parameter_addresses_.Find(address) != nullptr) return;
+  for (const std::uintptr_t start : mapped_blocks_) {
+    const Block& block = *ledger_.Find(Gauge::kBorrowed, start);
+    if (address - start >= block.size) continue;
+    const MappedParameter parameter{start, address - start, std::min(size, block.size - (address - start))};
+    if (!mapped_parameters_.Push(parameter)) return;
+    mapped_parameter_addresses_.Insert(address, true);
+    output_.Write(Row::kParameter, ledger_.SlotOf(block), parameter.offset, parameter.size);
+    return;
+  }
+}
+
+bool Recorder::IsParameter(std::uintptr_t address) {
+  const Block* block = FindStorage(address);
+  return (block != nullptr && (block->marks & format::kMarkParameter) != 0) ||
+         mapped_parameter_addresses_.Find(address) != nullptr;
+}
+
+void Recorder::Carry(std::uint32_t thread, Id context, std::uint64_t node_time) {
+  AdvanceSlow(thread);
+  catalog_.Define(context, output_);
+  output_.Write(Row::kCarry, context, AgeOf(node_time));
+}
+
+void Recorder::BeginBackward(std::uint32_t thread, Id context, bool nested) {
+  const std::uint64_t dt = Advance(thread);
+  if (context != 0) catalog_.Define(context, output_);
+  output_.Write(Row::kBackwardBegin, dt, context);
+  counts_.backward_calls += nested ? 0 : 1;
+}
+
+void Recorder::OutOfMemory(std::uint32_t thread, Id context, const Oom& oom) {
+  if (context == 0) {
+    AddProblem(format::Severity::kLost, kNoMemory);
+    return;
+  }
+  const std::uint64_t dt = Advance(thread);
+  const std::uint64_t live = ledger_.TotalsOf(oom.device, Gauge::kTensors).live;
+  catalog_.Define(context, output_);
+  output_.Write(Row::kOom, dt, context, oom.requested, live, oom.cause, oom.reserved, oom.device_free);
+  output_.Flush();
+  ++counts_.ooms;
+  counts_.last_oom_time = clock_.last();
+  for (EarlierOom& earlier : ooms_) {
+    if (earlier.context == context && earlier.requested == oom.requested) {
+      ++earlier.repeats;
+      return;
+    }
+  }
+  // Keeps the first ones and the last ones.
+  if (ooms_.size() == kMostDistinctOoms) ooms_.Erase(&ooms_[kMostDistinctOoms / 2]);
+  ooms_.Push({clock_.last(), context, oom.requested, live, oom.cause, oom.reserved, oom.device_free, 1});
+}
+
+void Recorder::MarkStep(std::uint32_t thread) {
+  Event(thread, Row::kStep);
+  ++counts_.step_marks;
+}
+
+std::uint64_t Recorder::BeginRegion(std::uint32_t thread, std::string_view name) {
+  if (regions_.size() == kMostOpenRegions || !regions_.Reserve(regions_.size() + 1)) {
+    AddProblem(format::Severity::kUnseen, "Too many regions were open at once, so some are missing.");
+    return 0;
+  }
+  Region region;
+  region.number = ++region_count_;
+  region.name.Add(name);
+  Event(thread, Row::kRegionBegin, region.number, region.name.view());
+  region.begin_time = clock_.last();
+  for (std::size_t device = 0; device < kDeviceCount; ++device) {
+    region.levels[device].start = region.levels[device].peak = ledger_.TotalsOf(DeviceAt(device), Gauge::kGated).live;
+  }
+  regions_.Push(region);
+  return region.number;
+}
+
+std::optional<Region> Recorder::EndRegion(std::uint32_t thread, std::uint64_t number) {
+  Region* open = std::ranges::find(regions_, number, &Region::number);
+  if (open == regions_.end()) return std::nullopt;
+  const std::uint64_t dt = Advance(thread);
+  const Region region = *open;
+  regions_.Erase(open);
+  for (std::size_t device = 0; device < kDeviceCount; ++device) {
+    const Region::Levels& level = region.levels[device];
+    if (level.peak == 0) continue;
+    output_.Write(Row::kRegionPeak, number, DeviceAt(device), level.start, level.peak, level.own_peak);
+  }
+  output_.Write(Row::kRegionEnd, dt, number);
+  return region;
+}
+
+bool Recorder::Note::operator==(const Note& other) const {
+  return type == other.type && number == other.number && capacity == other.capacity &&
+         name.view() == other.name.view() && text.view() == other.text.view();
+}
+
+void Recorder::AddNote(const Note& note) {
+  if (std::ranges::find(notes_, note) != notes_.end()) return;
+  Note* outdated = std::ranges::find_if(notes_, [&note](const Note& other) {
+    return other.type == note.type && ((note.type == Row::kDevice && other.number == note.number) ||
+                                       (note.type == Row::kFact && other.name.view() == note.name.view()));
+  });
+  if (outdated != notes_.end()) notes_.Erase(outdated);
+  if (notes_.size() == kMostNotes) return;
+  notes_.Push(note);
+  WriteNote(note);
+}
+
+void Recorder::AddProblem(format::Severity severity, std::string_view sentence) {
+  AddNote({.type = Row::kProblem, .number = static_cast<int>(severity), .text = Text<768>::Of(sentence)});
+}
+
+void Recorder::WriteNote(const Note& note) {
+  if (note.type == Row::kDevice) {
+    output_.Write(note.type, note.number, note.name.view(), note.text.view(), note.capacity);
+  } else if (note.type == Row::kProblem) {
+    output_.Write(note.type, note.number, note.text.view());
+  } else if (note.text.empty()) {
+    output_.Write(note.type, note.name.view(), note.number);
+  } else {
+    output_.Write(note.type, note.name.view(), note.text.view());
+  }
+}
+
+void Recorder::WriteTotals() {
+  ledger_.ForEachGauge([this](int device, Gauge gauge, const Totals& totals) {
+    output_.Write(Row::kTotals, device, gauge, totals.live, totals.peak, AgeOf(totals.peak_time), totals.allocations,
+                  std::min(totals.allocated_bytes, format::kLargestInteger));
+  });
+}
+
+}  // namespace memtrace::shim

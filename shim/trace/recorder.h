@@ -1,0 +1,152 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "format/trace_format.h"
+#include "shim/base/clock.h"
+#include "shim/base/flat_map.h"
+#include "shim/record.h"
+#include "shim/trace/catalog.h"
+#include "shim/trace/ledger.h"
+#include "shim/trace/output.h"
+#include "shim/trace/region.h"
+#include "shim/trace/series.h"
+
+namespace memtrace::shim {
+
+struct Destination {
+  std::string_view stem;     // see Series
+  std::string_view process;  // the members of the header's "process", but for "role"
+  bool worker = false;
+  WriteMode mode = WriteMode::kMapped;
+  std::uint64_t max_size = 0;
+};
+
+// Puts a process's events in one order: keeps the ledger, and writes the rows and each file's opening.
+// Before Start it keeps the ledger only. Not thread-safe: the caller holds the process's one lock.
+class Recorder {
+ public:
+  void Start(const Destination& destination);
+  bool started() const { return started_; }
+  void SetWorker(bool worker);
+  // Writes the totals and the exit, and closes the trace.
+  void Finish(std::uint32_t thread, int status, format::ExitWay way);
+  // In the child of a fork: drops the parent's trace and blocks.
+  void Disinherit();
+
+  // `identity` is a shared block's.
+  void Alloc(std::uint32_t thread, Id context, const BlockInfo& info, std::uint64_t identity = 0);
+  void Free(std::uint32_t thread, Block& block);
+  void MarkSaved(Block& block, Id context);
+  // The bytes at `address` belong to a parameter, whether they are a whole block or part of a mapped one.
+  void MarkParameter(std::uintptr_t address, std::uint64_t size);
+  bool IsParameter(std::uintptr_t address);
+  void Carry(std::uint32_t thread, Id context, std::uint64_t node_time);
+  void BeginBackward(std::uint32_t thread, Id context, bool nested);
+  void OutOfMemory(std::uint32_t thread, Id context, const Oom& oom);
+  void MarkStep(std::uint32_t thread);
+  std::uint64_t BeginRegion(std::uint32_t thread, std::string_view name);
+  std::optional<Region> EndRegion(std::uint32_t thread, std::uint64_t number);
+
+  // Any other row that starts with `dt`.
+  template <typename... Fields>
+  void Event(std::uint32_t thread, format::Row type, const Fields&... fields) {
+    const std::uint64_t dt = Advance(thread);
+    output_.Write(type, dt, fields...);
+  }
+
+  // Rows 26 to 28, which every later opening repeats.
+  struct Note {
+    bool operator==(const Note& other) const;
+
+    format::Row type;
+    std::int64_t number = 0;  // a device, a fact's value or a severity
+    std::int64_t capacity = 0;
+    Text<128> name{};  // a UUID or a fact's name
+    Text<768> text{};  // a card's name, a fact's value or a sentence
+  };
+  void AddNote(const Note& note);
+  void AddProblem(format::Severity severity, std::string_view sentence);
+
+  // The storage block at `address`, whoever owns it.
+  Block* FindStorage(std::uintptr_t address);
+
+  Catalog& catalog() { return catalog_; }
+  Ledger& ledger() { return ledger_; }
+  Output& output() { return output_; }
+  const Series& series() const { return series_; }
+  std::uint64_t last_time() const { return clock_.last(); }
+  std::uint64_t oom_count() const { return counts_.ooms; }
+
+ private:
+  struct EarlierOom {
+    std::uint64_t time;
+    Id context;
+    std::uint64_t requested;
+    std::uint64_t live;
+    format::OomCause cause;
+    std::int64_t reserved;
+    std::int64_t device_free;
+    std::uint64_t repeats;
+  };
+  struct MappedParameter {
+    std::uintptr_t block;
+    std::uint64_t offset;
+    std::uint64_t size;
+  };
+  struct Counts {
+    std::uint64_t events;
+    std::uint64_t backward_calls;
+    std::uint64_t step_marks;
+    std::uint64_t ooms;
+    std::uint64_t last_oom_time;
+  };
+
+  // Starts an event, and returns its `dt`.
+  std::uint64_t Advance(std::uint32_t thread) {
+    if (output_.full() || thread != thread_) [[unlikely]] {
+      AdvanceSlow(thread);
+    }
+    const std::uint64_t before = clock_.last();
+    return clock_.Now() - before;
+  }
+  void AdvanceSlow(std::uint32_t thread);
+  std::uint64_t AgeOf(std::uint64_t time) const { return (clock_.last() - time) / kMicrosecond; }
+  std::uint64_t KeyOf(const Block& block);
+  void ForgetExtras(const Block& block);
+  void WriteNote(const Note& note);
+  void WriteTotals();
+
+  // opening.cc
+  void OpenNextFile();
+  void MakeRoomFor(std::uint64_t size);
+  void WriteOpening(std::uint64_t budget);
+  void WriteLiveBlocks(std::uint64_t budget);
+  std::uint64_t MostOpeningBytes() const;
+
+  Clock clock_;
+  std::uint32_t thread_ = 0;
+  bool started_ = false;
+  Counts counts_{};
+  PageVector<Region> regions_;
+  Catalog catalog_;
+  Ledger ledger_;
+  Output output_;
+
+  Series series_;
+  PageVector<char> process_;
+  WriteMode mode_ = WriteMode::kMapped;
+  std::uint64_t max_size_ = 0;
+  std::uint64_t first_time_ = 0;
+  std::uint64_t region_count_ = 0;
+  FlatMap<std::uint64_t, std::uint64_t> identities_;  // of shared blocks, by address
+  PageVector<std::uintptr_t> mapped_blocks_;
+  PageVector<MappedParameter> mapped_parameters_;
+  FlatMap<std::uint64_t, bool> mapped_parameter_addresses_;
+  PageVector<EarlierOom> ooms_;
+  PageVector<Note> notes_;
+};
+
+}  // namespace memtrace::shim

@@ -1,0 +1,110 @@
+#include "shim/trace/series.h"
+
+#include <fcntl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <limits>
+#include <tuple>
+
+#include "shim/base/system.h"
+#include "shim/trace/output.h"
+
+namespace memtrace::shim {
+namespace {
+
+constexpr std::size_t kMostOpenings = 128;
+constexpr std::uint64_t kNever = std::numeric_limits<std::uint64_t>::max();
+
+}  // namespace
+
+void Series::Begin(std::string_view stem, bool worker) {
+  stem_ = Path::Of(stem);
+  worker_ = worker;
+  next_index_ = 0;
+  files_.Clear();
+}
+
+bool Series::Add(std::uint64_t start_time, std::uint64_t opening_size) {
+  if (!files_.empty()) files_.back().end_time = start_time;
+  return files_.Push({.index = next_index_++,
+                      .cut = false,
+                      .start_time = start_time,
+                      .end_time = kNever,
+                      .opening_size = opening_size,
+                      .size = opening_size});
+}
+
+void Series::Shrink(std::uint64_t room, std::uint64_t room_for_openings, std::span<const std::uint64_t> moments) {
+  for (;;) {
+    std::uint64_t total = 0;
+    std::uint64_t opening_bytes = 0;
+    std::size_t openings = 0;
+    for (const Entry& file : files_) {
+      total += file.size;
+      opening_bytes += file.cut ? file.size : 0;
+      openings += file.cut ? 1 : 0;
+    }
+    const bool thin = openings > kMostOpenings || (total > room && opening_bytes > room_for_openings);
+    if (!thin && total <= room) return;
+    if (Entry* whole = thin ? nullptr : LeastValuedWhole(moments)) {
+      Cut(*whole);
+    } else if (Entry* opening = MostCrowdedOpening()) {
+      syscall(SYS_unlink, PathOf(opening->index).c_str());
+      files_.Erase(opening);
+    } else {
+      return;
+    }
+  }
+}
+
+// The oldest of the files with the lowest value. The last one is still open.
+Series::Entry* Series::LeastValuedWhole(std::span<const std::uint64_t> moments) {
+  Entry* least = nullptr;
+  std::ptrdiff_t least_rank = -1;
+  for (Entry& file : files_) {
+    if (file.cut || &file == &files_.back()) continue;
+    const auto holds = [&file](std::uint64_t time) { return time >= file.start_time && time < file.end_time; };
+    const std::ptrdiff_t rank = std::ranges::find_if(moments, holds) - moments.begin();
+    if (rank > least_rank) {
+      least = &file;
+      least_rank = rank;
+    }
+  }
+  return least;
+}
+
+// The opening whose loss leaves the shortest gap. The first goes last.
+Series::Entry* Series::MostCrowdedOpening() {
+  Entry* crowded = nullptr;
+  std::uint64_t shortest = kNever;
+  for (std::size_t i = 0; i + 1 < files_.size(); ++i) {
+    const std::uint64_t gap = i == 0 ? kNever : files_[i + 1].index - files_[i - 1].index;
+    if (files_[i].cut && (crowded == nullptr || gap < shortest)) {
+      crowded = &files_[i];
+      shortest = gap;
+    }
+  }
+  return crowded;
+}
+
+void Series::Cut(Entry& file) {
+  file.cut = true;
+  file.size = file.opening_size + Output::kEnding.size();
+  const File on_disk(PathOf(file.index).c_str(), O_WRONLY);
+  std::ignore = on_disk && on_disk.Truncate(file.size) && on_disk.WriteAt(file.opening_size, Output::kEnding);
+}
+
+void Series::ChangeRole(bool worker, std::uint64_t offset, std::string_view patch) {
+  for (const Entry& file : files_) {
+    worker_ = !worker;
+    const Path before = PathOf(file.index);
+    worker_ = worker;
+    const File on_disk(before.c_str(), O_WRONLY);
+    if (on_disk && on_disk.WriteAt(offset, patch)) syscall(SYS_rename, before.c_str(), PathOf(file.index).c_str());
+  }
+  worker_ = worker;
+}
+
+}  // namespace memtrace::shim

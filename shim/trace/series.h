@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "shim/base/pages.h"
+#include "shim/base/text.h"
+
+namespace memtrace::shim {
+
+// A process's trace files on disk, and which of them to give up so that they stay under the size cap. Not thread-safe.
+class Series {
+ public:
+  // `stem` is a path without the role, the index and ".json".
+  void Begin(std::string_view stem, bool worker);
+
+  Path Prefix() const { return Path::Of(stem_, worker_ ? ".worker" : ""); }
+  Path PathOf(std::uint32_t index) const { return Path::Of(Prefix(), '.', Padded{index, 4}, ".json"); }
+  std::uint32_t next_index() const { return next_index_; }
+  bool worker() const { return worker_; }
+
+  // Notes a new file. Its size is known once it is done.
+  bool Add(std::uint64_t start_time, std::uint64_t opening_size);
+  void SetNewestSize(std::uint64_t size) { files_.back().size = size; }
+
+  // Cuts and removes files until at most `room` bytes are left. `moments` are times whose files are worth keeping
+  // whole, the most valued first. Openings without their events may take `room_for_openings`.
+  void Shrink(std::uint64_t room, std::uint64_t room_for_openings, std::span<const std::uint64_t> moments);
+
+  // Renames the files, and overwrites `patch` at `offset` in each.
+  void ChangeRole(bool worker, std::uint64_t offset, std::string_view patch);
+
+ private:
+  struct Entry {
+    std::uint32_t index;
+    bool cut;
+    std::uint64_t start_time;
+    std::uint64_t end_time;
+    std::uint64_t opening_size;
+    std::uint64_t size;
+  };
+
+  Entry* LeastValuedWhole(std::span<const std::uint64_t> moments);
+  Entry* MostCrowdedOpening();
+  void Cut(Entry& file);
+
+  Path stem_;
+  bool worker_ = false;
+  std::uint32_t next_index_ = 0;
+  PageVector<Entry> files_;
+};
+
+}  // namespace memtrace::shim
