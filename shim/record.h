@@ -1,5 +1,5 @@
-// What hooks call to record something. Every function here may be called from any thread at any time, keeps errno,
-// never throws and never calls malloc. Each does nothing when the thread is already inside memtrace.
+// What hooks call to record something. Every function here may be called from any thread at any time, keeps errno
+// and never throws. Each does nothing when the thread is already inside memtrace.
 #pragma once
 
 #include <cstdint>
@@ -24,8 +24,13 @@ struct BlockInfo {
 
 // Records a block with the calling thread's stack. A block is known by its address and its kind's gauge, so a segment
 // and its first tensor may share an address. A live block with the same two is freed first.
-void RecordAlloc(Kind kind, int device, const void* address, std::uint64_t size);
+// `flags` are added to its context's.
+void RecordAlloc(Kind kind, int device, const void* address, std::uint64_t size, std::uint8_t flags = 0);
 void RecordShared(Kind kind, const void* address, std::uint64_t size, std::uint64_t identity);
+
+// Storage over another owner's memory. Several at one address are one block, as large as the largest.
+void RecordBorrow(int device, const void* address, std::uint64_t size);
+void RecordReturn(const void* address);
 
 // Records CPU storage, unless it would pass MEMTRACE_LIMIT.
 [[nodiscard]] bool RecordCpuAlloc(const void* address, std::uint64_t size);

@@ -7,9 +7,10 @@ namespace memtrace::shim {
 namespace {
 
 using Dealloc = void (*)(void*);
+using Listener = void (*)(const void*);
 
 constinit Dealloc real_code_dealloc = nullptr;
-constinit void (*code_death_listener)(const void*) = nullptr;
+constinit Listener code_death_listener = nullptr;
 
 void DeallocCode(void* code) {
   code_death_listener(code);

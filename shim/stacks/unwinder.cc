@@ -138,7 +138,6 @@ void StepCache::Learn(const NativeStack& stack) {
 }
 
 [[gnu::no_sanitize("address", "thread")]] bool StepCache::Walk(Registers from, std::uintptr_t top, NativeStack& stack) {
-  constexpr std::uintptr_t kLargestStack = 64 << 20;  // farther than this, `top` is another stack's
   if (top - from.sp > kLargestStack) return false;
   std::size_t depth = 0;
   while (depth < NativeStack::kCapacity) {

@@ -11,6 +11,9 @@
 
 namespace memtrace::shim {
 
+// Two addresses farther apart than this are on different stacks.
+inline constexpr std::uintptr_t kLargestStack = 64 << 20;
+
 struct Registers {
   std::uintptr_t ip;
   std::uintptr_t sp;

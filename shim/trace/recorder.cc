@@ -50,6 +50,12 @@ void Recorder::Disinherit() {
   notes_ = {};
 }
 
+void Recorder::FlushIfStale() {
+  if (clock_.last() - flush_time_ < kSecond) return;
+  flush_time_ = clock_.last();
+  output_.Flush();
+}
+
 void Recorder::AdvanceSlow(std::uint32_t thread) {
   if (output_.full()) OpenNextFile();
   if (thread != thread_) output_.Write(Row::kThread, thread);

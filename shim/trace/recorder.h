@@ -50,6 +50,9 @@ class Recorder {
   std::uint64_t BeginRegion(std::uint32_t thread, std::string_view name);
   std::optional<Region> EndRegion(std::uint32_t thread, std::uint64_t number);
 
+  // Where rows are buffered, writes them out if that was last done a while ago.
+  void FlushIfStale();
+
   // Any other row that starts with `dt`.
   template <typename... Fields>
   void Event(std::uint32_t thread, format::Row type, const Fields&... fields) {
@@ -140,6 +143,7 @@ class Recorder {
   WriteMode mode_ = WriteMode::kMapped;
   std::uint64_t max_size_ = 0;
   std::uint64_t first_time_ = 0;
+  std::uint64_t flush_time_ = 0;
   std::uint64_t region_count_ = 0;
   FlatMap<std::uint64_t, std::uint64_t> identities_;  // of shared blocks, by address
   PageVector<std::uintptr_t> mapped_blocks_;

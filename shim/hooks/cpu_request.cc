@@ -1,0 +1,34 @@
+#include "shim/hooks/cpu_request.h"
+
+#include <cstdlib>
+#include <cstring>
+
+#include "shim/base/symbols.h"
+#include "shim/base/text.h"
+
+namespace memtrace::shim {
+namespace {
+
+MEMTRACE_SYMBOL Symbol<void(const char*, int, const char*, const char*, const void*)> throw_enforce_not_met(
+    "_ZN3c1018ThrowEnforceNotMetEPKciS1_S1_PKv");
+
+}  // namespace
+
+// Tools that retry with a smaller batch look for c10's own words in the message.
+void ThrowAtLimit(std::size_t size) {
+  reporter.refused = true;
+  reporter.reportOutOfMemory(static_cast<std::int64_t>(size), 0, 0, torch::kCpu);
+  reporter.refused = false;
+  const auto message = Text<256>::Of("DefaultCPUAllocator: can't allocate memory: you tried to allocate ", size,
+                                     " bytes. Error code 12 (Cannot allocate memory): MEMTRACE_LIMIT is ",
+                                     Bytes{tracer->settings.limit.value_or(0)});
+  throw_enforce_not_met("memtrace", 0, "within MEMTRACE_LIMIT", message.c_str(), nullptr);
+  std::abort();
+}
+
+// All ones is a NaN in every floating-point type that has one in the usual place.
+void FillNewStorage(void* data, std::size_t size) {
+  std::memset(data, tracer->settings.fill == Fill::kNan ? 0xff : 0, size);
+}
+
+}  // namespace memtrace::shim

@@ -1,0 +1,50 @@
+#include "shim/hooks/torch_abi.h"
+
+#include <atomic>
+
+#include "shim/record.h"
+
+namespace memtrace::shim::torch {
+namespace {
+
+constexpr int kMostAttempts = 100;
+
+// The size of intrusive_ptr_target, which both TensorImpl and StorageImpl start with. 0 until it is known.
+constinit std::atomic<std::size_t> base_size{0};
+constinit std::atomic<int> attempts{0};
+
+bool IsStorageImpl(std::uintptr_t object) {
+  const std::uintptr_t virtual_table = ReadWordIfMapped(object).value_or(0);
+  const std::uintptr_t type = ReadWordIfMapped(virtual_table - sizeof(void*)).value_or(0);
+  const std::uintptr_t name = ReadWordIfMapped(type + sizeof(void*)).value_or(0);
+  return ReadWordIfMapped(name) && TypeNameOf(reinterpret_cast<const void*>(virtual_table)) == "N3c1011StorageImplE";
+}
+
+// The reference counts shrank in version 2.2. A tensor without a storage teaches nothing.
+[[gnu::noinline]] std::size_t LearnBaseSize(const void* tensor_impl) {
+  if (attempts.load(std::memory_order_relaxed) >= kMostAttempts) return 0;
+  for (const std::size_t size : {16, 24}) {
+    if (IsStorageImpl(Load<std::uintptr_t>(tensor_impl, size))) return base_size = size;
+    if (Load<std::uintptr_t>(tensor_impl, size) == 0) return 0;
+  }
+  if (++attempts == kMostAttempts) {
+    RecordProblem(format::Severity::kUnseen,
+                  "This PyTorch's tensors have an unknown layout, so borrowed storage is missing, and parameters and "
+                  "saved activations are not marked.");
+  }
+  return 0;
+}
+
+}  // namespace
+
+Storage* StorageOf(const void* tensor_impl) {
+  std::size_t offset = base_size.load(std::memory_order_relaxed);
+  if (offset == 0) [[unlikely]] {
+    offset = LearnBaseSize(tensor_impl);
+    if (offset == 0) return nullptr;
+  }
+  auto* storage_impl = Load<char*>(tensor_impl, offset);
+  return storage_impl != nullptr ? reinterpret_cast<Storage*>(storage_impl + offset) : nullptr;
+}
+
+}  // namespace memtrace::shim::torch

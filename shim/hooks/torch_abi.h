@@ -1,0 +1,73 @@
+// All that the shim knows of PyTorch's types. tests/e2e/test_layouts.py compares it with each PyTorch's own headers.
+//
+// A class with a destructor is passed and returned through a pointer, so hooks declare such a result as a first
+// parameter, and return it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "format/trace_format.h"
+#include "shim/base/system.h"
+
+namespace memtrace::shim::torch {
+
+enum class DeviceType : std::int8_t { kCpu = 0, kCuda = 1 };
+
+struct Device {
+  DeviceType type;
+  std::int8_t index;
+};
+inline constexpr Device kCpu{DeviceType::kCpu, -1};
+
+// The trace's number for a device that memtrace covers.
+constexpr std::optional<int> OrdinalOf(Device device) {
+  if (device.type == DeviceType::kCpu) return format::kCpuDevice;
+  if (device.type == DeviceType::kCuda && device.index >= 0) return device.index;
+  return std::nullopt;
+}
+
+using Deleter = void (*)(void*);
+
+struct DataPtr {
+  void* data;
+  Deleter deleter;  // called with `context`, unless that is null
+  void* context;
+  Device device;
+};
+
+// The start of StorageImpl's own members.
+struct Storage {
+  DataPtr pointer;
+  std::uint64_t size;  // a symbolic size has its top bits set
+};
+
+// Places in c10::Allocator's virtual table. Version 2.3 put is_simple_data_ptr before raw_deleter.
+inline constexpr std::size_t kAllocateSlot = 2;
+inline constexpr std::size_t kIsSimpleSlot = 3;
+constexpr std::size_t RawDeleterSlot(bool has_is_simple) { return has_is_simple ? 4 : 3; }
+
+// MapAllocator's flags.
+inline constexpr int kMapSharedMemory = 2;
+inline constexpr int kMapNoCreate = 8;
+inline constexpr int kMapFromDescriptor = 32;
+
+// An autograd Node's members. Version 2.14 moved it from shared_ptr to intrusive_ptr.
+constexpr std::size_t NodeSequenceOffset(bool intrusive) { return intrusive ? 16 : 24; }
+constexpr std::size_t NodeThreadOffset(bool intrusive) { return NodeSequenceOffset(intrusive) + 24; }
+inline constexpr std::uint64_t kAccumulateGradSequence = ~std::uint64_t{0};
+
+// The mangled name of the class that a virtual table belongs to. Empty for one built without RTTI.
+inline std::string_view TypeNameOf(const void* virtual_table) {
+  const auto* type = Load<const void*>(static_cast<const char*>(virtual_table) - sizeof(void*));
+  if (type == nullptr) return {};
+  const auto* name = Load<const char*>(type, sizeof(void*));
+  return name[0] == '*' ? name + 1 : name;
+}
+
+// The storage of a TensorImpl. Null if it has none, or if its layout is not a known one.
+Storage* StorageOf(const void* tensor_impl);
+
+}  // namespace memtrace::shim::torch

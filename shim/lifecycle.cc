@@ -1,0 +1,215 @@
+#include "shim/lifecycle.h"
+
+#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <limits>
+
+#include "shim/base/notice.h"
+#include "shim/hooks/heap.h"
+#include "shim/process/messages.h"
+#include "shim/process/retire.h"
+#include "shim/process/role.h"
+#include "shim/stacks/modules.h"
+
+namespace memtrace::shim {
+
+constinit thread_local ThreadState this_thread;
+constinit Immortal<Tracer> tracer;
+
+void Section::IntroduceThread() {
+  this_thread.id = static_cast<std::uint32_t>(syscall(SYS_gettid));
+  this_thread.errno_address = &errno;
+}
+
+namespace {
+
+using format::Severity;
+
+MEMTRACE_SYMBOL Symbol<int()> get_num_threads("_ZN2at15get_num_threadsEv");
+
+constinit const char* is_single_threaded = nullptr;  // glibc's flag, from 2.32 on
+constinit bool unwinder_is_missing = false;
+constinit thread_local bool locked_for_fork = false;
+constinit bool alone_at_fork = false;
+
+void OnCodeDeath(const void* code) {
+  if (const Section section; section) tracer->stacks.ForgetCode(code);
+}
+
+// The thread counts as busy from here to after the fork, so that other libraries' fork handlers can allocate.
+void BeforeFork() {
+  locked_for_fork = !std::exchange(this_thread.busy, true);
+  if (locked_for_fork) tracer->lock.lock();
+  alone_at_fork = is_single_threaded != nullptr && *is_single_threaded != 0;
+}
+
+void AfterFork() {
+  if (!locked_for_fork) return;
+  tracer->lock.unlock();
+  this_thread.busy = false;
+}
+
+void AfterForkInChild() {
+  const KeepErrno keep;
+  this_thread.id = 0;
+  tracer->recorder.Disinherit();
+  tracer->identity.AfterFork();
+  tracer->sampler.AfterFork();
+  tracer->progress = {};
+  // Another thread may have held the loader's lock, which nobody will release now.
+  tracer->can_unwind = tracer->can_unwind && alone_at_fork;
+  AfterFork();
+}
+
+void Initialize(bool before_threads) {
+  if (std::exchange(tracer->initialized, true)) return;
+  tracer->settings = ReadSettings(before_threads);
+  tracer->identity.Capture(tracer->settings, before_threads);
+  tracer->stacks.SetFolder(tracer->identity.folder());
+  is_single_threaded = static_cast<const char*>(FindSymbol("__libc_single_threaded").address);
+  pthread_atfork(BeforeFork, AfterFork, AfterForkInChild);
+  // Registered before the program's own handlers, so it runs after them.
+  on_exit([](int status, void*) { FinishTrace(status, format::ExitWay::kExit); }, nullptr);
+  if (tracer->settings.heap) {
+    tracer->python.Attach(OnCodeDeath);
+    StartHeapSampling();
+  }
+}
+
+constinit bool library_is_loaded = false;
+
+// A process that has neither Python nor PyTorch pays for these lookups and nothing else.
+[[gnu::constructor]] void OnLoad() {
+  const KeepErrno keep;
+  ResolveSymbols();
+  if (FindSymbol("Py_GetVersion").address != nullptr) Initialize(true);
+  library_is_loaded = true;
+}
+
+void NoteWhatCannotBeSeen(Recorder& recorder) {
+  const auto tell = [&recorder](const auto&... parts) {
+    const auto sentence = Text<512>::Of(parts...);
+    recorder.AddProblem(Severity::kUnseen, sentence.view());
+    if (!tracer->identity.forked() && !recorder.series().worker()) Notice(sentence);
+  };
+  const Python& python = tracer->python;
+  if (python.present() && !python.readable()) {
+    tell("Python stacks are missing: this build of Python (", python.version(),
+         ") is not one that memtrace can read. Bytes are still exact.");
+  }
+  if (unwinder_is_missing) {
+    tell("C++ stacks are missing: libunwind.so.8 could not be loaded. Install libunwind, or set MEMTRACE_NATIVE=never.");
+  } else if (!tracer->can_unwind && tracer->settings.native != NativeStacks::kNever &&
+             (tracer->settings.native == NativeStacks::kAlways || !python.readable())) {
+    tell("C++ stacks are missing in a process forked from one with threads, where taking them can hang.");
+  }
+  if (tracer->settings.heap && !CanSampleHeap()) {
+    tell("The heap is not sampled: another malloc comes before memtrace. Put libmemtrace.so first in LD_PRELOAD.");
+  }
+}
+
+void OpenTrace(Recorder& recorder, bool worker) {
+  const Identity& identity = tracer->identity;
+  const Path& folder = identity.run_folder();
+  if (!MakeFolders(folder.view())) recorder.output().Fail(folder.view(), errno);
+  if (worker) RetireWorkers(folder, identity.host(), tracer->settings.max_size);
+  const WriteMode mode = SafeWriteMode(folder.c_str());
+  PageVector<char> process;
+  identity.Describe(tracer->settings, tracer->python.version(), mode == WriteMode::kMapped ? "mapped" : "buffered",
+                    process);
+  recorder.Start({.stem = Path::Of(folder, '/', identity.Id()).view(),
+                  .process = {process.begin(), process.size()},
+                  .worker = worker,
+                  .mode = mode,
+                  .max_size = tracer->settings.max_size});
+  NoteWhatCannotBeSeen(recorder);
+}
+
+// Python's import has set up the main thread's count, so there the call only reads it.
+void NoteThreadCount(const Section& section) {
+  const auto read = get_num_threads.IfResolved();
+  const bool set_up = tracer->python.present() || tracer->progress.backward_has_run;
+  if (read == nullptr || !set_up || section.thread() != static_cast<std::uint32_t>(tracer->identity.pid())) return;
+  int threads = 0;
+  section.Unlocked([&] { threads = read(); });
+  if (std::exchange(tracer->progress.threads, threads) == threads) return;
+  section.recorder().AddNote({.type = format::Row::kFact, .number = threads, .name = Text<128>::Of("threads")});
+}
+
+}  // namespace
+
+void AttachTorch(const void* in_library) {
+  static constinit bool attached = false;
+  if (std::exchange(attached, true)) return;
+  const KeepErrno keep;
+  // In a program that links libtorch, this comes before the library's own constructor.
+  Initialize(!library_is_loaded);
+  ResolveSymbols();
+  tracer->python.Attach(OnCodeDeath);
+  tracer->identity.FindTorch(ModuleOf(in_library).path, tracer->python.version());
+  tracer->sampler.FindMalloc();
+  if (tracer->settings.native != NativeStacks::kNever) {
+    tracer->can_unwind = LoadUnwinder();
+    unwinder_is_missing = !tracer->can_unwind;
+  }
+}
+
+void StartTraceSlow(const Section& section, Id context) {
+  Recorder& recorder = section.recorder();
+  Progress& progress = tracer->progress;
+  if (!tracer->initialized || (recorder.started() && context <= progress.newest_context)) return;
+  progress.newest_context = context;
+  const Catalog& catalog = recorder.catalog();
+  const RoleClue clue = RoleClueIn(catalog, context != 0 ? catalog.ContextOf(context).stack : 0);
+  const bool worker = clue == RoleClue::kWorker || clue == RoleClue::kHelper;
+  // Without a clue, a child of multiprocessing may yet turn out to be either.
+  progress.role_is_settled = clue == RoleClue::kWorker || clue == RoleClue::kMain;
+  if (!recorder.started()) {
+    OpenTrace(recorder, worker);
+    if (clue == RoleClue::kNone && context != 0 && !tracer->identity.forked()) progress.role_is_settled = true;
+  } else if (clue != RoleClue::kNone) {
+    recorder.SetWorker(worker);
+  }
+}
+
+void SampleMemory(const Section& section, bool everything) {
+  Progress& progress = tracer->progress;
+  Recorder& recorder = section.recorder();
+  if (progress.sampling || !recorder.output().is_open()) return;
+  progress.sampling = true;
+  progress.next_sample = std::numeric_limits<std::uint64_t>::max();
+  MemorySample sample;
+  section.Unlocked([&] { sample = tracer->sampler.Measure(everything); });
+  recorder.Event(section.thread(), format::Row::kMemory, sample.anonymous, sample.file, sample.shared, sample.rss_peak,
+                 sample.private_bytes, sample.malloc_used, sample.malloc_free, sample.limit, OwnBytes());
+  if (!everything) NoteThreadCount(section);
+  recorder.FlushIfStale();
+  progress.next_sample = tracer->sampler.due();
+  progress.sampling = false;
+}
+
+void NoteShutdownSlow(const Section& section) {
+  if (!section.recorder().started() || std::exchange(tracer->progress.shutdown_is_recorded, true)) return;
+  SampleMemory(section, true);
+  NoteThreadCount(section);
+  section.recorder().Event(section.thread(), format::Row::kShutdown);
+}
+
+void FinishTrace(int status, format::ExitWay way) {
+  // The child of vfork shares the parent's memory.
+  if (!tracer->initialized || getpid() != tracer->identity.pid()) return;
+  const Section section;
+  if (!section || !section.recorder().started()) return;
+  Recorder& recorder = section.recorder();
+  // _exit may come from a signal handler that interrupted malloc.
+  if (way == format::ExitWay::kExit) SampleMemory(section, true);
+  recorder.Finish(section.thread(), status & 0xff, way);
+  if (tracer->settings.quiet || recorder.series().worker() || tracer->identity.forked()) return;
+  const Message message = DescribeExit(recorder, tracer->identity);
+  section.Unlocked([&message] { Print(message.view()); });
+}
+
+}  // namespace memtrace::shim

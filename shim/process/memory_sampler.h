@@ -1,0 +1,69 @@
+// The process's memory as the kernel and malloc see it, measured now and then by whichever thread is allocating.
+#pragma once
+
+#include <cstdint>
+
+#include "shim/base/clock.h"
+
+namespace memtrace::shim {
+
+// Bytes; -1 if not measured.
+struct MemorySample {
+  std::int64_t anonymous = -1;
+  std::int64_t file = -1;
+  std::int64_t shared = -1;
+  std::int64_t rss_peak = -1;
+  std::int64_t private_bytes = -1;
+  std::int64_t malloc_used = -1;
+  std::int64_t malloc_free = -1;
+  std::int64_t limit = -1;
+};
+
+// Spaces out a measurement so that it takes a fixed share of the time. A starting credit serves short programs.
+class TimeBudget {
+ public:
+  // In the long run it takes 1/share of the time, and on credit 1/burst_share.
+  constexpr TimeBudget(std::uint64_t share, std::uint64_t burst_share, std::uint64_t credit)
+      : share_(share), burst_share_(burst_share), credit_(credit) {}
+
+  std::uint64_t due() const { return due_; }
+  void Spend(std::uint64_t start, std::uint64_t end);
+  void RenewCredit() { due_ = paid_until_ = 0; }
+
+ private:
+  std::uint64_t share_;
+  std::uint64_t burst_share_;
+  std::uint64_t credit_;
+  std::uint64_t paid_until_ = 0;
+  std::uint64_t due_ = 0;
+};
+
+// One thread at a time may measure, holding none of memtrace's locks: mallinfo takes malloc's.
+class MemorySampler {
+ public:
+  // Looks for mallinfo, which means nothing if another allocator has replaced glibc's.
+  void FindMalloc();
+  void AfterFork();
+  void RenewCredit();
+
+  std::uint64_t due() const;
+  // `everything` ignores the budgets.
+  MemorySample Measure(bool everything);
+
+ private:
+  void MeasureMalloc(MemorySample& sample) const;
+
+  TimeBudget status_{1000, 100, 5 * kMillisecond};
+  TimeBudget malloc_{1000, 20, 10 * kMillisecond};
+  TimeBudget private_{200, 4, 100 * kMillisecond};
+  std::uint64_t last_time_ = 0;
+  bool forked_ = false;
+  std::int64_t limit_ = -1;
+  void* mallinfo2_ = nullptr;
+  void* mallinfo_ = nullptr;
+};
+
+// Whether the program's malloc is glibc's own.
+bool UsesGlibcMalloc();
+
+}  // namespace memtrace::shim

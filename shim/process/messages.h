@@ -1,0 +1,24 @@
+// What the traced program prints on stderr. Composed under the lock and printed after it.
+#pragma once
+
+#include <string_view>
+
+#include "shim/base/text.h"
+#include "shim/process/identity.h"
+#include "shim/record.h"
+#include "shim/trace/recorder.h"
+
+namespace memtrace::shim {
+
+using Message = Text<4096>;
+
+// "file:line" of the innermost frame that looks like the user's own, with paths under `folder` made relative.
+Text<512> SiteName(const Catalog& catalog, Id context, std::string_view folder);
+
+// The request, and the lines that hold the most on its device.
+Message DescribeOom(Recorder& recorder, Id context, const Oom& oom, const Identity& identity, bool last_shown);
+
+// The peak, where the trace is, and the command that reads it.
+Message DescribeExit(Recorder& recorder, const Identity& identity);
+
+}  // namespace memtrace::shim

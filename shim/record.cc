@@ -1,0 +1,177 @@
+#include "shim/record.h"
+
+#include "shim/base/notice.h"
+#include "shim/context.h"
+#include "shim/lifecycle.h"
+#include "shim/process/messages.h"
+#include "shim/tracer.h"
+
+namespace memtrace::shim {
+namespace {
+
+using format::Row;
+
+constexpr int kOomsShownInARow = 2;
+constexpr std::uint64_t kOomSilence = 60 * kSecond;
+
+bool IsDevice(int device) { return device >= format::kCpuDevice && device < format::kMaxCudaDevices; }
+
+bool Fits(const Section& section, std::uint64_t size) {
+  const std::optional<std::uint64_t>& limit = tracer->settings.limit;
+  return !limit || section.recorder().ledger().TotalsOf(format::kCpuDevice, Gauge::kTensors).live + size <= *limit;
+}
+
+// `admit(section)` has the last word, in the same hold of the lock. Returns false if it refused.
+template <typename Admit>
+[[gnu::always_inline]] inline bool Record(const BlockInfo& info, std::uint8_t flags, std::uint64_t identity,
+                                          Admit admit) {
+  const Section section;
+  if (!section || info.address == 0 || info.size == 0) return true;
+  NoteShutdown(section);
+  const NativeNeed native = info.kind == Kind::kForeign ? NativeNeed::kAlways : NativeNeed::kBlock;
+  const Id context = CurrentContext(section, {info.device, info.kind, flags, native, info.size});
+  if (!admit(section)) return false;
+  StartTrace(section, context);
+  section.recorder().Alloc(section.thread(), context, info, identity);
+  if (section.recorder().last_time() >= tracer->progress.next_sample) [[unlikely]] {
+    SampleMemory(section, false);
+  }
+  return true;
+}
+
+void Record(const BlockInfo& info, std::uint8_t flags, std::uint64_t identity) {
+  Record(info, flags, identity, [](const Section&) { return true; });
+}
+
+BlockInfo InfoOf(const Block& block) { return {block.address, block.size, block.device, block.kind, block.context}; }
+
+void AddNote(const Recorder::Note& note) {
+  if (const Section section; section) section.recorder().AddNote(note);
+}
+
+}  // namespace
+
+void RecordAlloc(Kind kind, int device, const void* address, std::uint64_t size, std::uint8_t flags) {
+  if (!IsDevice(device) || size > format::kLargestInteger) {
+    RecordProblem(format::Severity::kUnseen, "A block with an impossible size or device number was left out.");
+    return;
+  }
+  Record({reinterpret_cast<std::uintptr_t>(address), size, device, kind}, flags, 0);
+}
+
+void RecordShared(Kind kind, const void* address, std::uint64_t size, std::uint64_t identity) {
+  Record({reinterpret_cast<std::uintptr_t>(address), size, format::kCpuDevice, kind}, 0, identity);
+}
+
+void RecordBorrow(int device, const void* address, std::uint64_t size) {
+  const auto key = reinterpret_cast<std::uintptr_t>(address);
+  Record({key, size, device, Kind::kBorrowed}, 0, 0, [&](const Section& section) {
+    const std::uint64_t* borrowers = tracer->borrowers.Find(key);
+    if (tracer->borrowers.Insert(key, borrowers != nullptr ? *borrowers + 1 : 1) == nullptr) return false;
+    const Block* known = section.recorder().FindStorage(key);
+    return known == nullptr || (known->kind == Kind::kBorrowed && known->size < size);
+  });
+}
+
+void RecordReturn(const void* address) {
+  const auto key = reinterpret_cast<std::uintptr_t>(address);
+  const Section section;
+  if (!section) return;
+  NoteShutdown(section);
+  std::uint64_t* borrowers = tracer->borrowers.Find(key);
+  if (borrowers == nullptr || --*borrowers != 0) return;
+  tracer->borrowers.Erase(key);
+  Block* block = section.recorder().ledger().Find(Gauge::kBorrowed, key);
+  if (block != nullptr && block->kind == Kind::kBorrowed) section.recorder().Free(section.thread(), *block);
+}
+
+bool RecordCpuAlloc(const void* address, std::uint64_t size) {
+  return Record({reinterpret_cast<std::uintptr_t>(address), size, format::kCpuDevice, Kind::kOwned}, 0, 0,
+                [size](const Section& section) { return Fits(section, size); });
+}
+
+bool FitsCpuLimit(std::uint64_t size) {
+  if (!tracer->settings.limit || size == 0) return true;
+  const Section section;
+  return !section || Fits(section, size);
+}
+
+std::uint64_t RecordFree(Gauge gauge, const void* address) {
+  const Section section;
+  if (!section) return 0;
+  if (gauge != Gauge::kHeap) NoteShutdown(section);
+  Block* block = section.recorder().ledger().Find(gauge, reinterpret_cast<std::uintptr_t>(address));
+  if (block == nullptr) return 0;
+  const std::uint64_t size = block->size;
+  section.recorder().Free(section.thread(), *block);
+  return size;
+}
+
+void RecordOom(const Oom& reported) {
+  const Section section;
+  if (!section || !IsDevice(reported.device)) return;
+  Oom oom = reported;
+  oom.requested = std::min(oom.requested, format::kLargestInteger);
+  Recorder& recorder = section.recorder();
+  const Id context = CurrentContext(section, {.device = oom.device, .native = NativeNeed::kAlways});
+  StartTrace(section, context);
+  SampleMemory(section, false);
+  recorder.OutOfMemory(section.thread(), context, oom);
+
+  // A search for a batch size fails many times on purpose, and the error that ends a job comes hours later.
+  Progress& progress = tracer->progress;
+  if (recorder.last_time() - progress.last_oom_shown > kOomSilence) progress.ooms_shown = 0;
+  if (context == 0 || progress.ooms_shown == kOomsShownInARow) return;
+  progress.last_oom_shown = recorder.last_time();
+  const bool last = ++progress.ooms_shown == kOomsShownInARow;
+  const Message message = DescribeOom(recorder, context, oom, tracer->identity, last);
+  section.Unlocked([&message] { Print(message.view()); });
+}
+
+void RecordDevice(int device, std::string_view uuid, std::string_view name, std::int64_t capacity) {
+  if (IsDevice(device)) AddNote({Row::kDevice, device, capacity, Text<128>::Of(uuid), Text<768>::Of(name)});
+}
+
+void RecordFact(std::string_view name, std::int64_t value) {
+  AddNote({.type = Row::kFact, .number = value, .name = Text<128>::Of(name)});
+}
+
+void RecordFact(std::string_view name, std::string_view value) {
+  AddNote({.type = Row::kFact, .name = Text<128>::Of(name), .text = Text<768>::Of(value)});
+}
+
+void RecordProblem(format::Severity severity, std::string_view sentence) {
+  if (const Section section; section) section.recorder().AddProblem(severity, sentence);
+}
+
+void RecordDeviceMemory(int device, std::uint64_t used, std::uint64_t capacity) {
+  const Section section;
+  if (section && IsDevice(device)) section.recorder().Event(section.thread(), Row::kDeviceMemory, device, used, capacity);
+}
+
+std::optional<BlockInfo> FindBlock(Gauge gauge, const void* address) {
+  const Section section;
+  if (!section) return std::nullopt;
+  const Block* block = section.recorder().ledger().Find(gauge, reinterpret_cast<std::uintptr_t>(address));
+  return block != nullptr ? std::optional(InfoOf(*block)) : std::nullopt;
+}
+
+PageVector<BlockInfo> LiveBlocks(int device) {
+  PageVector<BlockInfo> blocks;
+  if (const Section section; section) {
+    section.recorder().ledger().ForEachBlock([&](const Block& block) {
+      if (block.device == device) blocks.Push(InfoOf(block));
+    });
+  }
+  return blocks;
+}
+
+std::string_view DescribeSite(std::uint32_t context, PageVector<char>& buffer) {
+  buffer.Clear();
+  if (const Section section; section && context != 0) {
+    buffer.Append(SiteName(section.recorder().catalog(), context, tracer->identity.folder()).view());
+  }
+  return {buffer.begin(), buffer.size()};
+}
+
+}  // namespace memtrace::shim

@@ -1,0 +1,118 @@
+// The shim's state, and the only way in to it.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "shim/base/lock.h"
+#include "shim/base/pages.h"
+#include "shim/process/identity.h"
+#include "shim/process/memory_sampler.h"
+#include "shim/process/settings.h"
+#include "shim/stacks/python.h"
+#include "shim/stacks/stack_builder.h"
+#include "shim/stacks/unwinder.h"
+#include "shim/trace/recorder.h"
+
+namespace memtrace::shim {
+
+// The autograd node that a thread is running.
+struct RunningNode {
+  const void* type = nullptr;  // its virtual table
+  Id origin = 0;               // the stack that made it
+  Id backward_stack = 0;       // of the backward() call, if that was on another thread
+};
+
+// Trivial, so that it needs no constructor or destructor and works at any point of a thread's life.
+struct ThreadState {
+  bool busy = false;  // inside memtrace
+  std::uint32_t id = 0;
+  int* errno_address = nullptr;
+  RunningNode node;
+  std::uintptr_t stack_top = 0;
+};
+extern constinit thread_local ThreadState this_thread;
+
+// What this process has found out and done so far. Fork starts it afresh.
+struct Progress {
+  std::uint64_t next_sample = 0;
+  bool sampling = false;
+  bool role_is_settled = false;
+  bool shutdown_is_recorded = false;
+  bool backward_has_run = false;
+  Id newest_context = 0;  // that was searched for a clue to the role
+  int ooms_shown = 0;
+  std::uint64_t last_oom_shown = 0;
+  int threads = 0;
+};
+
+// Written before the program's first tensor and then read freely: `settings`, `identity`, `python`, and the flags.
+// The rest belongs to `lock`, but see MemorySampler.
+struct Tracer {
+  SpinLock lock;
+  bool initialized = false;
+  bool can_unwind = false;
+  Progress progress;
+  Python python;
+  StackBuilder stacks;
+  Recorder recorder;
+  StepCache steps;
+  FlatMap<std::uint64_t, std::uint64_t> borrowers;  // how many storages wrap each address
+  MemorySampler sampler;
+  Settings settings;
+  Identity identity;
+};
+extern constinit Immortal<Tracer> tracer;
+
+// Holds the lock and keeps errno. It is false, and holds nothing, if the thread is already inside memtrace: in a signal
+// handler, say, or in a malloc that libunwind made. Functions that need the lock take one as proof.
+class Section {
+ public:
+  Section() : entered_(!this_thread.busy) {
+    if (!entered_) [[unlikely]] {
+      return;
+    }
+    this_thread.busy = true;
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    if (this_thread.id == 0) [[unlikely]] {
+      IntroduceThread();
+    }
+    errno_ = *this_thread.errno_address;
+    tracer->lock.lock();
+  }
+
+  ~Section() {
+    if (!entered_) [[unlikely]] {
+      return;
+    }
+    tracer->lock.unlock();
+    *this_thread.errno_address = errno_;
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    this_thread.busy = false;
+  }
+
+  Section(const Section&) = delete;
+  Section& operator=(const Section&) = delete;
+
+  explicit operator bool() const { return entered_; }
+  // NOLINTBEGIN(readability-convert-member-functions-to-static): having a section is the point
+  Recorder& recorder() const { return tracer->recorder; }
+  std::uint32_t thread() const { return this_thread.id; }
+
+  // Runs `work` without the lock. Pointers into the tables do not outlive this.
+  template <typename Work>
+  void Unlocked(Work work) const {
+    tracer->lock.unlock();
+    work();
+    tracer->lock.lock();
+  }
+  // NOLINTEND(readability-convert-member-functions-to-static)
+
+ private:
+  static void IntroduceThread();
+
+  bool entered_;
+  int errno_ = 0;
+};
+
+}  // namespace memtrace::shim
