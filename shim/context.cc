@@ -68,7 +68,8 @@ Context BuildWithNative(const Section& section, const ContextRequest& request, c
   return context;
 }
 
-[[gnu::noinline]] Id FirstContext(const Section& section, const ContextRequest& request, const Digest& key, bool large) {
+[[gnu::noinline]] Id FirstContext(const Section& section, const ContextRequest& request, const Digest& key,
+                                  bool large) {
   if (!large) {
     const Id context = Intern(section, BuildContext(section, request));
     tracer->stacks.Remember(key, context);

@@ -101,7 +101,8 @@ void NoteWhatCannotBeSeen(Recorder& recorder) {
          ") is not one that memtrace can read. Bytes are still exact.");
   }
   if (unwinder_is_missing) {
-    tell("C++ stacks are missing: libunwind.so.8 could not be loaded. Install libunwind, or set MEMTRACE_NATIVE=never.");
+    tell(
+        "C++ stacks are missing: libunwind.so.8 could not be loaded. Install libunwind, or set MEMTRACE_NATIVE=never.");
   } else if (!tracer->can_unwind && tracer->settings.native != NativeStacks::kNever &&
              (tracer->settings.native == NativeStacks::kAlways || !python.readable())) {
     tell("C++ stacks are missing in a process forked from one with threads, where taking them can hang.");

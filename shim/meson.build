@@ -47,6 +47,7 @@ shim_hook_sources = files(
   'hooks/storage_marks.cc',
   'hooks/torch_abi.cc',
   'lifecycle.cc',
+  'personality.cc',
   'record.cc',
 )
 
@@ -90,4 +91,5 @@ libmemtrace = shared_library(
   link_depends: 'exports.map',
   gnu_symbol_visibility: 'inlineshidden',
   install: true,
+  install_dir: library_install_dir,
 )

@@ -146,7 +146,8 @@ void RecordProblem(format::Severity severity, std::string_view sentence) {
 
 void RecordDeviceMemory(int device, std::uint64_t used, std::uint64_t capacity) {
   const Section section;
-  if (section && IsDevice(device)) section.recorder().Event(section.thread(), Row::kDeviceMemory, device, used, capacity);
+  if (section && IsDevice(device))
+    section.recorder().Event(section.thread(), Row::kDeviceMemory, device, used, capacity);
 }
 
 std::optional<BlockInfo> FindBlock(Gauge gauge, const void* address) {

@@ -12,8 +12,8 @@ inline constexpr std::uint64_t kSecond = 1'000'000'000;
 
 std::uint64_t ReadClock(clockid_t clock = CLOCK_MONOTONIC);
 
-// CLOCK_MONOTONIC in nanoseconds, and never the same twice. Where the kernel itself trusts the CPU's counter, it reads that
-// counter and asks the kernel only about once a millisecond. Not thread-safe.
+// CLOCK_MONOTONIC in nanoseconds, and never the same twice. Where the kernel itself trusts the CPU's counter, it reads
+// that counter and asks the kernel only about once a millisecond. Not thread-safe.
 class Clock {
  public:
   std::uint64_t Now() {

@@ -108,7 +108,8 @@ struct ThreadGraph {
 constinit thread_local ThreadGraph graph;
 
 void NoteNode(std::uint64_t sequence) {
-  if (graph.torch_thread == 0 && current_torch_thread.IfResolved() != nullptr) graph.torch_thread = current_torch_thread();
+  if (graph.torch_thread == 0 && current_torch_thread.IfResolved() != nullptr)
+    graph.torch_thread = current_torch_thread();
   const Section section;
   if (!section) return;
   const Id context = CurrentContext(section, {});

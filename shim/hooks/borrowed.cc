@@ -30,7 +30,8 @@ DataPtr* NoteDeleter(DataPtr* pointer) {
 void Borrow(torch::Storage& storage) {
   DataPtr& pointer = storage.pointer;
   const std::optional<int> device = torch::OrdinalOf(pointer.device);
-  if (!device || *device >= format::kMaxCudaDevices || storage.size == 0 || storage.size > format::kLargestInteger) return;
+  if (!device || *device >= format::kMaxCudaDevices || storage.size == 0 || storage.size > format::kLargestInteger)
+    return;
   if (pointer.context != nullptr && pointer.deleter != function_deleter.load(std::memory_order_relaxed)) {
     if (FindBlock(Gauge::kTensors, pointer.data)) return;
     RecordProblem(format::Severity::kUnseen,

@@ -63,7 +63,8 @@ bool WatchRelease(torch::DataPtr& pointer, void (*on_release)(const void* data))
 }
 
 torch::DataPtr Original(torch::DataPtr pointer) {
-  if (pointer.deleter == DeleteWatched && pointer.context != nullptr) return static_cast<Watch*>(pointer.context)->original;
+  if (pointer.deleter == DeleteWatched && pointer.context != nullptr)
+    return static_cast<Watch*>(pointer.context)->original;
   for (std::size_t i = 0; i < kMostDeleters; ++i) {
     if (pointer.deleter == kReportingDeleters[i]) pointer.deleter = real_deleters[i];
   }

@@ -67,8 +67,9 @@ std::atomic<std::uint8_t>& SampledAt(const void* address) {
   const Id context = CurrentContext(section, {.kind = Kind::kHeapSample, .native = native});
   std::atomic<std::uint8_t>& count = SampledAt(address);
   if (count != kSaturated) count.store(count + 1, std::memory_order_relaxed);
-  section.recorder().Alloc(section.thread(), context,
-                           {.address = reinterpret_cast<std::uintptr_t>(address), .size = size, .kind = Kind::kHeapSample});
+  section.recorder().Alloc(
+      section.thread(), context,
+      {.address = reinterpret_cast<std::uintptr_t>(address), .size = size, .kind = Kind::kHeapSample});
 }
 
 void* Allocated(void* address, std::size_t size) {
@@ -117,7 +118,8 @@ void* Map(void* hint, std::size_t size, int protection, int flags, int descripto
                                   : reinterpret_cast<void*>(syscall(SYS_mmap, hint, size, long{protection}, long{flags},
                                                                     long{descriptor}, offset));
   // Address space that is only reserved is not memory.
-  const bool is_heap = (protection & PROT_WRITE) != 0 && (flags & (MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK)) == MAP_ANONYMOUS;
+  const bool is_heap =
+      (protection & PROT_WRITE) != 0 && (flags & (MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK)) == MAP_ANONYMOUS;
   return sampling_mmap && is_heap && address != MAP_FAILED ? Allocated(address, size) : address;
 }
 

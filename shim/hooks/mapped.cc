@@ -40,7 +40,8 @@ void Map(void* allocator, std::string_view name, int descriptor, int flags, std:
   const Scoped scope(reporter.mapping, &mapping);
   construct();
   if (const Section section; section && mapping.address != nullptr) {
-    open_mappings->Insert(reinterpret_cast<std::uintptr_t>(allocator), {mapping.address, format::GaugeOf(mapping.kind)});
+    open_mappings->Insert(reinterpret_cast<std::uintptr_t>(allocator),
+                          {mapping.address, format::GaugeOf(mapping.kind)});
   }
 }
 
@@ -73,14 +74,14 @@ inline std::string_view TextOf(C10View name) { return {name.data, name.size}; }
 inline std::string_view TextOf(StdString name) { return *name; }
 
 // MapAllocator(WithFd, name, descriptor, flags, size). The other constructors call this one.
-#define CONSTRUCTOR_HOOK(Hook, Name, mangled)                                                                   \
-  MEMTRACE_SYMBOL Symbol<void(void*, int, Name, int, int, std::size_t)> real_##Hook(mangled);                   \
-  MEMTRACE_EXPORT void Hook(void*, int, Name, int, int, std::size_t) asm(mangled);                   \
-  void Hook(void* allocator, int tag, Name name, int descriptor, int flags, std::size_t size) {      \
-    Map(allocator, TextOf(name), descriptor, flags, size,                                                       \
-        [&] { real_##Hook(allocator, tag, name, descriptor, flags, size); });                                   \
+#define CONSTRUCTOR_HOOK(Hook, Name, mangled)                                                   \
+  MEMTRACE_SYMBOL Symbol<void(void*, int, Name, int, int, std::size_t)> real_##Hook(mangled);   \
+  MEMTRACE_EXPORT void Hook(void*, int, Name, int, int, std::size_t) asm(mangled);              \
+  void Hook(void* allocator, int tag, Name name, int descriptor, int flags, std::size_t size) { \
+    Map(allocator, TextOf(name), descriptor, flags, size,                                       \
+        [&] { real_##Hook(allocator, tag, name, descriptor, flags, size); });                   \
   }
-#define CONSTRUCTOR_HOOKS(Hook, Name, type)                                           \
+#define CONSTRUCTOR_HOOKS(Hook, Name, type)                                               \
   CONSTRUCTOR_HOOK(Hook##Complete, Name, "_ZN2at12MapAllocatorC1ENS_6WithFdE" type "iim") \
   CONSTRUCTOR_HOOK(Hook##Base, Name, "_ZN2at12MapAllocatorC2ENS_6WithFdE" type "iim")
 

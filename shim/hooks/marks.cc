@@ -55,7 +55,8 @@ MEMTRACE_EXPORT std::size_t memtrace_trace_prefix(char* buffer, std::size_t size
   section.recorder().output().Flush();
   if (!section.recorder().output().is_open()) return 0;
   const Path prefix = section.recorder().series().Prefix();
-  if (buffer != nullptr && size != 0) *std::copy_n(prefix.c_str(), std::min(size - 1, prefix.view().size()), buffer) = 0;
+  if (buffer != nullptr && size != 0)
+    *std::copy_n(prefix.c_str(), std::min(size - 1, prefix.view().size()), buffer) = 0;
   return prefix.view().size();
 }
 

@@ -75,7 +75,9 @@ Result CallInner(const Wrapper* wrapper, std::size_t slot, Arguments... argument
 }
 
 [[gnu::noinline]] bool WatchUnusual(DataPtr& pointer) {
-  const auto report = [](const void* data) { reporter.reportMemoryUsage(const_cast<void*>(data), -1, 0, 0, torch::kCpu); };
+  const auto report = [](const void* data) {
+    reporter.reportMemoryUsage(const_cast<void*>(data), -1, 0, 0, torch::kCpu);
+  };
   if (pointer.context != pointer.data && WatchRelease(pointer, report)) return true;
   RecordProblem(format::Severity::kUnseen, "Some blocks of the program's own CPU allocator could not be followed.");
   return false;

@@ -59,8 +59,9 @@ void ReportUsage(void* pointer, std::int64_t size, std::size_t total_allocated, 
   if (device.type != torch::DeviceType::kCpu || (reporter.mapping != nullptr && size > 0)) {
     reporter.reportMemoryUsage(pointer, size, total_allocated, total_reserved, device);
   } else if (size > 0 && !reporter.allocating && !FindBlock(Gauge::kTensors, pointer)) {
-    RecordProblem(format::Severity::kUnseen,
-                  "PyTorch reported CPU storage that no hook of memtrace saw, probably shared memory or a mapped file.");
+    RecordProblem(
+        format::Severity::kUnseen,
+        "PyTorch reported CPU storage that no hook of memtrace saw, probably shared memory or a mapped file.");
   }
   real_usage(pointer, size, total_allocated, total_reserved, device);
 }

@@ -29,7 +29,8 @@ bool IsMakingParameter() {
   if (context == 0) return false;
   const Catalog& catalog = section.recorder().catalog();
   const Id stack = catalog.ContextOf(context).stack;
-  return stack != 0 && catalog.PathOf(catalog.FrameOf(catalog.InnermostFrame(stack)).place).ends_with("/nn/parameter.py");
+  return stack != 0 &&
+         catalog.PathOf(catalog.FrameOf(catalog.InnermostFrame(stack)).place).ends_with("/nn/parameter.py");
 }
 
 }  // namespace

@@ -41,7 +41,8 @@ Text<64> NewLaunchName(std::uint64_t unix_time, int pid) {
 
 // The name that the processes of a job on several hosts agree on, if there is one.
 Text<256> JobName() {
-  if (NumberIn("SLURM_STEP_NUM_TASKS") > 1 || (Variable("SLURM_STEP_NUM_TASKS").empty() && NumberIn("SLURM_NTASKS") > 1)) {
+  if (NumberIn("SLURM_STEP_NUM_TASKS") > 1 ||
+      (Variable("SLURM_STEP_NUM_TASKS").empty() && NumberIn("SLURM_NTASKS") > 1)) {
     // The batch script's own step has a huge number, or none.
     if (const auto step = NumberIn("SLURM_STEP_ID"); step && !Variable("SLURM_JOB_ID").empty()) {
       auto name = Text<256>::Of("slurm-", FileNameFrom(Variable("SLURM_JOB_ID")), '.', *step);
@@ -50,7 +51,8 @@ Text<256> JobName() {
     }
   }
   const std::string_view id = Variable("TORCHELASTIC_RUN_ID");
-  if (!id.empty() && id != "none" && NumberIn("GROUP_WORLD_SIZE") != 1) return Text<256>::Of("torchrun-", FileNameFrom(id));
+  if (!id.empty() && id != "none" && NumberIn("GROUP_WORLD_SIZE") != 1)
+    return Text<256>::Of("torchrun-", FileNameFrom(id));
   return {};
 }
 
@@ -181,7 +183,8 @@ void Identity::FindTorch(std::string_view library, std::string_view python_versi
 }
 
 Text<128> Identity::Id() const {
-  return Text<128>::Of(safe_host_, '-', pid_, '-', Padded{start_unix_ / kMicrosecond % (std::uint64_t{1} << 44), 11, 16});
+  return Text<128>::Of(safe_host_, '-', pid_, '-',
+                       Padded{start_unix_ / kMicrosecond % (std::uint64_t{1} << 44), 11, 16});
 }
 
 void Identity::Describe(const Settings& settings, std::string_view python_version, std::string_view writer,

@@ -103,9 +103,9 @@ Message DescribeOom(Recorder& recorder, Id context, const Oom& oom, const Identi
            holders.empty() ? ".\n" : "; the largest holders:\n");
   for (const Holder& holder : holders) {
     const auto size = Text<32>::Of(Bytes{holder.bytes});
-    text.Add("memtrace: ", Repeated{' ', 12 - std::min<std::size_t>(size.view().size(), 12)}, size, " in ", holder.count,
-             holder.count == 1 ? " block   " : " blocks  ", FrameWithSource(catalog, holder.frame, identity.folder()),
-             '\n');
+    text.Add("memtrace: ", Repeated{' ', 12 - std::min<std::size_t>(size.view().size(), 12)}, size, " in ",
+             holder.count, holder.count == 1 ? " block   " : " blocks  ",
+             FrameWithSource(catalog, holder.frame, identity.folder()), '\n');
   }
   text.Add(oom.explanation);
   if (last_shown) text.Add("memtrace: more such errors in the next minute go to the trace only.\n");

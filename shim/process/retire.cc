@@ -82,14 +82,16 @@ void RetireWorkers(const Path& run_folder, std::string_view host, std::uint64_t 
   // If another worker is at it, that will do. A file system without locks fails with another error.
   if (!folder || (syscall(SYS_flock, folder.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)) return;
   PageVector<WorkerFile> files = FinishedWorkers(folder, host);
-  std::ranges::sort(files, std::ranges::greater(), [](const WorkerFile& file) { return std::pair(file.stamp(), file.id()); });
+  std::ranges::sort(files, std::ranges::greater(),
+                    [](const WorkerFile& file) { return std::pair(file.stamp(), file.id()); });
 
   std::size_t workers = 0;
   std::uint64_t bytes = 0;
   std::int64_t retired_workers = 0;
   std::int64_t retired_bytes = 0;
   for (WorkerFile* first = files.begin(); first != files.end();) {
-    WorkerFile* last = std::find_if(first, files.end(), [first](const WorkerFile& file) { return file.id() != first->id(); });
+    WorkerFile* last =
+        std::find_if(first, files.end(), [first](const WorkerFile& file) { return file.id() != first->id(); });
     const std::span own_files(std::exchange(first, last), last);
     for (const WorkerFile& file : own_files) bytes += file.size;
     if (++workers <= kMostFinishedWorkers && bytes <= room) continue;

@@ -28,7 +28,8 @@ void Python::Attach(void (*on_code_death)(const void* code)) {
   auto* get_version = FindFunction<const char*()>("Py_GetVersion");
   if (present() || get_version == nullptr) return;
   std::string_view description = get_version();
-  const bool free_threaded = Contains(description, "free-threading") || FindSymbol("_Py_DecRefShared").address != nullptr;
+  const bool free_threaded =
+      Contains(description, "free-threading") || FindSymbol("_Py_DecRefShared").address != nullptr;
   std::string_view number = TakeUntil(description, ' ');
   version_.Add(number, free_threaded ? "t" : "");
   evaluator_ = FindSymbol("_PyEval_EvalFrameDefault");
@@ -60,7 +61,8 @@ void Python::ListFrames(PageVector<PythonFrame>& frames) const {
       continue;
     }
     const int owner = Load<std::uint8_t>(frame, layout_.owner);
-    const bool from_native = owner >= kFirstInterpreterOwner || (layout_.is_entry != kAbsent && Load<bool>(frame, layout_.is_entry));
+    const bool from_native =
+        owner >= kFirstInterpreterOwner || (layout_.is_entry != kAbsent && Load<bool>(frame, layout_.is_entry));
     if (owner < kFirstInterpreterOwner) {
       const auto offset = static_cast<int>(Load<const char*>(frame, layout_.instruction) - (code + layout_.bytecode));
       // Python's own tracebacks leave out a frame that has not reached its first instruction.

@@ -15,7 +15,7 @@ namespace memtrace::shim {
 
 struct PythonFrame {
   const void* code;
-  int offset;       // of the running instruction, in bytes
+  int offset;        // of the running instruction, in bytes
   bool from_native;  // called from C and not by the frame before it
 };
 

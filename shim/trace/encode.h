@@ -59,19 +59,15 @@ char* Encode(char* out, Integer value) {
 }
 
 template <typename Enum>
-  requires std::is_enum_v<Enum>
-char* Encode(char* out, Enum value) {
-  return EncodeUnsigned(out, static_cast<std::uint64_t>(value));
-}
+requires std::is_enum_v<Enum>
+char* Encode(char* out, Enum value) { return EncodeUnsigned(out, static_cast<std::uint64_t>(value)); }
 
 // The string is closed at every instant. A byte that is not valid UTF-8 becomes the four characters \xNN.
 char* Encode(char* out, std::string_view text);
 
 template <typename Number>
-  requires std::is_scalar_v<Number>
-constexpr std::size_t MostEncodedBytes(Number /*value*/) {
-  return 20;
-}
+requires std::is_scalar_v<Number>
+constexpr std::size_t MostEncodedBytes(Number /*value*/) { return 20; }
 
 constexpr std::size_t MostEncodedBytes(std::string_view text) {
   return 2 + (6 * (text.size() < kLongestString ? text.size() : kLongestString));

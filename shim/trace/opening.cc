@@ -113,8 +113,8 @@ void Recorder::MakeRoomFor(std::uint64_t size) {
 
 std::uint64_t Recorder::MostOpeningBytes() const {
   const std::uint64_t rows = ledger_.count() + ooms_.size() + mapped_parameters_.size() + kDeviceCount;
-  return process_.size() + catalog_.MostDefinitionBytes() + (rows * kMostBytesPerRow) +
-         (notes_.size() * sizeof(Note)) + (regions_.size() * sizeof(Region));
+  return process_.size() + catalog_.MostDefinitionBytes() + (rows * kMostBytesPerRow) + (notes_.size() * sizeof(Note)) +
+         (regions_.size() * sizeof(Region));
 }
 
 void Recorder::WriteOpening(std::uint64_t budget) {
