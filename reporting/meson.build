@@ -75,6 +75,7 @@ reporting_sources = files(
   'util/progress.cc',
   'util/terminal.cc',
   'util/text.cc',
+  'views/explanation_view.cc',
   'views/json_report.cc',
   'views/process_tables.cc',
   'views/region_view.cc',

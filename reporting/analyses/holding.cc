@@ -45,6 +45,7 @@ void Tidy(Holding& holding) {
            std::tie(a.bytes, b.site.project_file, b.site.line, b.site.id);
   });
   Merge(holding.groups);
+  Merge(holding.activation_modules);
   holding.categories[kOther] +=
       holding.bytes - std::accumulate(holding.categories.begin(), holding.categories.end(), std::int64_t{0});
 }
@@ -96,6 +97,10 @@ Holding AddHoldings(const std::vector<const Holding*>& parts) {
     sum.sites_exact = sum.sites_exact && part->sites_exact;
     for (std::size_t i = 0; i < sum.categories.size(); ++i) sum.categories[i] += part->categories[i];
     sum.groups.insert(sum.groups.end(), part->groups.begin(), part->groups.end());
+    sum.activation_modules.insert(sum.activation_modules.end(), part->activation_modules.begin(),
+                                  part->activation_modules.end());
+    // Processes that map one checkpoint share its pages.
+    sum.mapped_parameter_bytes = std::max(sum.mapped_parameter_bytes, part->mapped_parameter_bytes);
     for (const SiteUsage& usage : part->sites) {
       const auto [place, added] = places.try_emplace({usage.site.id, usage.site.line}, sum.sites.size());
       if (added) sum.sites.push_back({usage.site});

@@ -3,6 +3,7 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "reporting/views/explanation_view.h"
 #include "reporting/views/region_view.h"
 
 namespace memtrace {
@@ -93,6 +94,7 @@ Json DeviceToJson(const DeviceUsage& usage, Nanos start) {
                {"peak_sites", Each(usage.peak.sites, SiteUsageToJson)},
                {"peak_sites_exact", usage.peak.sites_exact},
                {"categories", CategoriesToJson(usage.peak.categories)}};
+  AddCategoryDetail(usage.peak, json);
   if (!usage.peak.groups.empty()) json["peak_groups"] = Each(usage.peak.groups, GroupToJson);
   if (usage.device != format::kCpuDevice) {
     json["uuid"] = OrNull(usage.uuid);
@@ -151,6 +153,7 @@ Json ProcessToJson(const ProcessReport& process) {
     }
     if (usage.at_end) device["at_end"] = HoldingToJson(*usage.at_end);
   }
+  AddStepsAndMemory(process, json);
   if (process.last_stack) json["last_stack"] = StackToJson(*process.last_stack);
   if (!process.regions.empty()) json["regions"] = RegionsToJson(process.regions);
   return json;
@@ -180,6 +183,8 @@ Json FindingToJson(const Finding& finding) {
   if (finding.bytes_per_step) json["bytes_per_step"] = *finding.bytes_per_step;
   json["site"] = finding.site ? SiteToJson(*finding.site) : Json();
   json["message"] = finding.message;
+  if (!finding.cause.empty()) json["cause"] = finding.cause;
+  if (finding.extended_at) json["extended_at"] = SiteToJson(*finding.extended_at);
   for (const auto& [key, figure] : finding.figures) json[key] = figure;
   json["processes"] = finding.processes;
   return json;

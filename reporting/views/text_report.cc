@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "reporting/util/text.h"
+#include "reporting/views/explanation_view.h"
 #include "reporting/views/process_tables.h"
 #include "reporting/views/region_view.h"
 #include "reporting/views/text_tables.h"
@@ -31,6 +32,7 @@ class TextReport {
     AddFindings();
     AddDeath();
     AddDevices();
+    text_ += RenderStepsAndMemory(report_, kFewestRows, terminal_);
     text_ += RenderRegions(report_.regions, terminal_, rows_);
     text_ += RenderHosts(report_, rows_, terminal_);
     text_ += RenderProcesses(report_, rows_, terminal_);
@@ -215,6 +217,7 @@ class TextReport {
     if (!usage.peak_caveat.empty()) Paragraph("  ", Ink::kPlain, "This is a bound (" + usage.peak_caveat + ").");
     if (!in_full) return;
     AddCategories(peak);
+    text_ += RenderCategoryDetail(peak, terminal_);
     text_ += RenderHolding(peak, rows_, terminal_);
   }
 

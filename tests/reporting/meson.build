@@ -1,4 +1,6 @@
 reporting_test_sources = files(
+  'explain_test.cc',
+  'growth_test.cc',
   'text_test.cc',
   'trace_builder.cc',
 )

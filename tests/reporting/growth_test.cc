@@ -1,0 +1,120 @@
+// The judgements behind growth findings, on numbers alone.
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <random>
+#include <vector>
+
+#include "reporting/explain/layers.h"
+#include "reporting/explain/memory_samples.h"
+#include "reporting/explain/piling.h"
+#include "reporting/explain/step_clock.h"
+#include "reporting/explain/trend.h"
+
+namespace memtrace {
+namespace {
+
+constexpr Nanos kStep = 1000;
+
+StepClock EvenClock(int steps) { return StepClock({{kStep, 0}, {kStep * (steps + 1), static_cast<double>(steps)}}); }
+
+// A stack that makes a block of 100 bytes in each step, and keeps those that `keeps` names.
+Survivors::Pile Keeping(int steps, const std::function<bool(int)>& keeps) {
+  Survivors::Pile pile{.longest_born = kStep, .longest_freed = kStep + 1};
+  for (int step = 0; step < steps; ++step) {
+    const Nanos born = kStep * (step + 1) + 1;
+    if (keeps(step)) pile.lives.push_back({.born = born, .youngest = born, .bytes = 100});
+  }
+  return pile;
+}
+
+Trend TrendOf(const std::function<double(int)>& bytes_at) {
+  std::vector<Reading> readings;
+  for (int step = 0; step < 60; ++step) readings.push_back({static_cast<double>(step), bytes_at(step)});
+  return FitTrend(readings);
+}
+
+TEST(StepClock, IsExactAtKnotsAndInterpolatesBetweenThem) {
+  const StepClock clock({{100, 0}, {110, 1}, {210, 11}});
+  EXPECT_EQ(clock.StepAt(99), -1);
+  EXPECT_EQ(clock.StepAt(109), 0);
+  EXPECT_EQ(clock.StepAt(110), 1);
+  EXPECT_EQ(clock.StepAt(165), 6);
+  EXPECT_EQ(clock.StepAt(210), 11);
+  EXPECT_EQ(clock.StartOf(6), 160);
+}
+
+TEST(Piling, HasTheRateOfEveryPeriodAndOffset) {
+  for (int period = 1; period <= 8; ++period) {
+    for (int offset = 0; offset < period; ++offset) {
+      const auto piling = JudgePiling(Keeping(40, [&](int step) { return step % period == offset; }), EvenClock(40));
+      ASSERT_TRUE(piling) << period << " " << offset;
+      EXPECT_DOUBLE_EQ(piling->bytes_per_step, 100.0 / period);
+    }
+  }
+}
+
+TEST(Piling, FindsALeakOnRandomSteps) {
+  for (unsigned seed = 0; seed < 50; ++seed) {
+    std::mt19937 random(seed);
+    const Survivors::Pile pile = Keeping(200, [&](int) { return random() % 4 == 0; });
+    const auto piling = JudgePiling(pile, EvenClock(200));
+    ASSERT_TRUE(piling) << seed;
+    const double mean = 100.0 * static_cast<double>(pile.lives.size()) / 200;
+    EXPECT_NEAR(piling->bytes_per_step, mean, 0.05 * mean) << seed;
+  }
+}
+
+TEST(Piling, IsQuietOnWarmUpOnAFullBufferAndOnACacheThatLevelsOff) {
+  EXPECT_FALSE(JudgePiling(Keeping(40, [](int step) { return step < 5 || step == 39; }), EvenClock(40)));
+  EXPECT_FALSE(JudgePiling(Keeping(40, [](int step) { return step < 35; }), EvenClock(40)));
+  EXPECT_FALSE(JudgePiling(Keeping(40, [](int step) { return (step & (step - 1)) == 0; }), EvenClock(40)));
+}
+
+TEST(Piling, SpreadsAGroupOverItsAges) {
+  Survivors::Pile pile;
+  pile.lives.push_back({.born = kStep, .youngest = kStep * 100'000, .bytes = 6'400'000, .count = 100'000});
+  const auto piling = JudgePiling(pile, EvenClock(100'000));
+  ASSERT_TRUE(piling);
+  EXPECT_NEAR(piling->bytes_per_step, 64, 1);
+}
+
+TEST(Trend, FindsASlopeUnderNoise) {
+  std::mt19937 random(1);
+  const Trend trend = TrendOf([&](int step) { return 1000.0 * step + static_cast<double>(random() % 4000); });
+  EXPECT_TRUE(trend.steady);
+  EXPECT_NEAR(trend.bytes_per_step, 1000, 50);
+}
+
+TEST(Trend, IsNotSteadyForWarmUpAJumpAPlateauOrASawTooth) {
+  EXPECT_FALSE(TrendOf([](int step) { return step < 5 ? step : 5; }).steady);
+  EXPECT_FALSE(TrendOf([](int step) { return step < 30 ? 0 : 1e9; }).steady);
+  EXPECT_FALSE(TrendOf([](int step) { return step < 35 ? step : 35; }).steady);
+  EXPECT_FALSE(TrendOf([](int step) { return step % 16; }).steady);
+}
+
+TEST(Trend, IsUnknownWithTooFewReadings) { EXPECT_FALSE(FitTrend({{0, 0}, {10, 1e9}, {20, 2e9}}).known); }
+
+TEST(SplitMemory, CutsMallocsUntouchedPagesToWhatIsResident) {
+  const MemorySplit split = SplitMemory({.tensors = 40, .anon = 100, .file = 7, .malloc_used = 90, .malloc_free = 500});
+  EXPECT_EQ(split.rss, 107);
+  EXPECT_EQ(split.other_heap, 50);
+  EXPECT_EQ(split.kept_by_malloc, 10);
+  EXPECT_EQ(split.rest, 0);
+}
+
+TEST(SplitMemory, DoesNotTrustGlibcUnderAnotherAllocator) {
+  const MemorySplit split = SplitMemory({.tensors = 40, .anon = 100, .malloc_used = 1, .malloc_free = 1});
+  EXPECT_FALSE(split.heap_known);
+  EXPECT_EQ(split.rest, 60);
+}
+
+TEST(OperatorOfFunction, DropsTheOverload) {
+  EXPECT_EQ(OperatorOfFunction("at::_ops::addmm::call(at::Tensor const&)"), "aten::addmm");
+  EXPECT_EQ(OperatorOfFunction("at::_ops::add__Tensor::redispatch(c10::DispatchKeySet)"), "aten::add_");
+  EXPECT_EQ(OperatorOfFunction("at::_ops::empty_memory_format::call()"), "aten::empty");
+  EXPECT_EQ(OperatorOfFunction("at::native::addmm()"), "");
+}
+
+}  // namespace
+}  // namespace memtrace
