@@ -61,7 +61,7 @@ if not cpp.has_header('libunwind.h')
 endif
 shim_dependencies = [dependency('threads'), dependency('dl')]
 
-shim_arguments = ['-ftls-model=initial-exec', '-fno-rtti', '-fno-plt', '-fno-threadsafe-statics']
+shim_arguments = ['-ftls-model=initial-exec', '-fno-rtti', '-fno-plt', '-fno-threadsafe-statics', '-U_GLIBCXX_ASSERTIONS']
 
 shim_core = static_library(
   'shim_core',
@@ -84,6 +84,7 @@ libmemtrace = shared_library(
   link_args: [
     '-static-libstdc++',
     '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+    '-Wl,--wrap=__gxx_personality_v0',
     '-Wl,--gc-sections',
     '-Wl,-z,now',
     '-Wl,-z,nodelete',

@@ -1,6 +1,6 @@
 // PyTorch's exceptions pass through the hooks, which must run their destructors. The shim never throws or catches, so
 // the routine that libgcc has for C's cleanups does all it needs. libstdc++'s would bring a second exception runtime
-// into every process, with its start-up work.
+// into every process, with its start-up work. The linker's --wrap sends every reference here.
 #include <unwind.h>
 
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the ABI's names
@@ -9,10 +9,10 @@ extern "C" {
 _Unwind_Reason_Code __gcc_personality_v0(int, _Unwind_Action, _Unwind_Exception_Class, _Unwind_Exception*,
                                          _Unwind_Context*);
 
-[[gnu::visibility("hidden")]] _Unwind_Reason_Code __gxx_personality_v0(int version, _Unwind_Action actions,
-                                                                       _Unwind_Exception_Class type,
-                                                                       _Unwind_Exception* exception,
-                                                                       _Unwind_Context* context) {
+[[gnu::visibility("hidden")]] _Unwind_Reason_Code __wrap___gxx_personality_v0(int version, _Unwind_Action actions,
+                                                                              _Unwind_Exception_Class type,
+                                                                              _Unwind_Exception* exception,
+                                                                              _Unwind_Context* context) {
   return __gcc_personality_v0(version, actions, type, exception, context);
 }
 
