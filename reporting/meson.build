@@ -17,6 +17,7 @@ reporting_sources = files(
   'analyses/host_peaks.cc',
   'analyses/hosts.cc',
   'analyses/ooms.cc',
+  'analyses/outline.cc',
   'analyses/peaks.cc',
   'analyses/ranks.cc',
   'analyses/regions.cc',
@@ -61,6 +62,7 @@ reporting_sources = files(
   'read/run.cc',
   'read/trace_header.cc',
   'replay/definition_rows.cc',
+  'replay/lifetimes.cc',
   'replay/live_blocks.cc',
   'replay/opening.cc',
   'replay/process_state.cc',
@@ -70,6 +72,7 @@ reporting_sources = files(
   'sites/grouping.cc',
   'sites/own_code.cc',
   'sites/sites.cc',
+  'util/envelope.cc',
   'util/files.cc',
   'util/parallel.cc',
   'util/progress.cc',
@@ -79,8 +82,10 @@ reporting_sources = files(
   'views/json_report.cc',
   'views/process_tables.cc',
   'views/region_view.cc',
+  'views/step_spans.cc',
   'views/text_report.cc',
   'views/text_tables.cc',
+  'views/text_timeline.cc',
 )
 
 reporting_arguments = [

@@ -1,5 +1,7 @@
 #include "reporting/commands/reading.h"
 
+#include <filesystem>
+
 #include "reporting/util/status.h"
 #include "reporting/util/terminal.h"
 
@@ -36,6 +38,19 @@ absl::StatusOr<Run> OpenRunAloud(const std::vector<std::string>& paths) {
   MEMTRACE_ASSIGN_OR_RETURN(Run run, OpenRun(paths));
   for (const std::string& notice : run.notices) PrintNotice(notice);
   return run;
+}
+
+absl::Status RefuseToOverwriteTrace(const std::string& path, const Run& run) {
+  std::error_code error;
+  if (!std::filesystem::is_regular_file(path, error)) return absl::OkStatus();
+  for (const ProcessTrace& process : run.processes) {
+    for (const TraceFileEntry& file : process.files) {
+      if (std::filesystem::equivalent(path, file.path, error)) {
+        return absl::InvalidArgumentError(path + ": is a trace of this run; name another file to write");
+      }
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace memtrace

@@ -23,4 +23,7 @@ absl::StatusOr<ReportOptions> ReportOptionsFrom(const Arguments& arguments);
 // OpenRun, with its notices printed on stderr.
 absl::StatusOr<Run> OpenRunAloud(const std::vector<std::string>& paths);
 
+// Fails if `path`, which is about to be written, is one of the run's trace files.
+absl::Status RefuseToOverwriteTrace(const std::string& path, const Run& run);
+
 }  // namespace memtrace

@@ -12,6 +12,7 @@
 #include "format/trace_format.h"
 #include "reporting/model/card.h"
 #include "reporting/model/explanation.h"
+#include "reporting/model/outline.h"
 #include "reporting/model/site.h"
 #include "reporting/read/process_info.h"
 
@@ -81,6 +82,7 @@ struct DeviceUsage {
   std::array<std::int64_t, format::kGaugeCount> gauge_peaks{};  // each at its own instant
 
   // For a process.
+  Outline outline;
   Holding gated_peak;                 // without shared memory received from other processes
   std::optional<Holding> host_share;  // its part of the host's peak, if others use the device too
   std::optional<Holding> at_end;      // if it did not reach its exit

@@ -16,6 +16,8 @@ class Observer {
   Observer& operator=(const Observer&) = delete;
   virtual ~Observer() = default;
 
+  // Just before an opening replaces the live blocks: the last look at them.
+  virtual void OnReloading() {}
   // After each file's opening, the first one too.
   virtual void OnOpening(const Opening& /*opening*/) {}
 

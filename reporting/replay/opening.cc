@@ -94,6 +94,7 @@ bool RowPlayer::Open() {
   in_opening_ = false;
   opened_any_ = in_step_ = true;
   if (reload) {
+    Tell(&Observer::OnReloading);
     ++state_.now.tick;
     blocks_.RemoveAll();
   }

@@ -10,6 +10,7 @@
 #include "reporting/views/process_tables.h"
 #include "reporting/views/region_view.h"
 #include "reporting/views/text_tables.h"
+#include "reporting/views/text_timeline.h"
 
 namespace memtrace {
 namespace {
@@ -197,11 +198,11 @@ class TextReport {
     for (std::size_t i = 0; i < devices.size(); ++i) {
       const bool in_full = i == 0 || options_.top || (devices.size() <= 3 && rows_ > kFewestRows);
       if (in_full || i == 1) Line("");
-      AddDevice(*devices[i], report_.StartOf(devices[i]->host), in_full);
+      AddDevice(*devices[i], report_.StartOf(devices[i]->host), in_full, i == 0 || options_.top);
     }
   }
 
-  void AddDevice(const DeviceUsage& usage, Nanos start, bool in_full) {
+  void AddDevice(const DeviceUsage& usage, Nanos start, bool in_full, bool with_timeline = false) {
     const Holding& peak = usage.peak;
     std::string rest = peak.bytes > 0 ? absl::StrCat(" at ", FormatDuration(peak.time - start), When(peak)) : "";
     if (usage.process_count > 1) absl::StrAppend(&rest, ", ", FormatCount(usage.process_count), " processes together");
@@ -216,6 +217,7 @@ class TextReport {
     Line(terminal_.Paint(Ink::kBold, absl::StrCat(usage.name, " peak ", FormatBytes(peak.bytes))) + TerminalSafe(rest));
     if (!usage.peak_caveat.empty()) Paragraph("  ", Ink::kPlain, "This is a bound (" + usage.peak_caveat + ").");
     if (!in_full) return;
+    if (with_timeline) text_ += RenderTimeline(report_, usage, terminal_);
     AddCategories(peak);
     text_ += RenderCategoryDetail(peak, terminal_);
     text_ += RenderHolding(peak, rows_, terminal_);
