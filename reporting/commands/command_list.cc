@@ -5,6 +5,8 @@ namespace memtrace {
 
 Command RunCommand();
 Command ReportCommand();
+Command DiffCommand();
+Command CheckCommand();
 Command LibCommand();
 Command DoctorCommand();
 Command SpansCommand();
@@ -13,6 +15,8 @@ std::vector<Command> Commands() {
   return {
       RunCommand(),     //
       ReportCommand(),  //
+      DiffCommand(),    //
+      CheckCommand(),   //
       LibCommand(),     //
       DoctorCommand(),  //
       SpansCommand(),   //

@@ -1,6 +1,7 @@
 reporting_test_sources = files(
   'explain_test.cc',
   'growth_test.cc',
+  'gate_test.cc',
   'text_test.cc',
   'trace_builder.cc',
 )

@@ -111,6 +111,8 @@ def _report(tests: Sequence[Figures]) -> dict[str, Any]:
     report: dict[str, Any] = json.loads(_command.run(["report", "--json", *folders])) if folders else dict(_NO_TRACE)
     recorded = {region["name"]: region["devices"] for region in report.get("regions", ())}
     report["regions"] = []
+    for process in report["processes"]:
+        process["dropped_events"] = 0
     for test in tests:
         devices = {}
         for device, figures in test["devices"].items():

@@ -1,0 +1,153 @@
+#include <cstdio>
+#include <cstdlib>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+#include "reporting/commands/comparing.h"
+#include "reporting/commands/reading.h"
+#include "reporting/gate/baseline.h"
+#include "reporting/gate/judge.h"
+#include "reporting/gate/views.h"
+#include "reporting/util/files.h"
+#include "reporting/util/status.h"
+#include "reporting/util/terminal.h"
+
+namespace memtrace {
+namespace {
+
+absl::Status Prefixed(const std::string& prefix, const absl::Status& status) {
+  return status.ok() ? status : absl::Status(status.code(), absl::StrCat(prefix, status.message()));
+}
+
+std::string Variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+absl::StatusOr<gate::Policy> PolicyFrom(const Arguments& arguments) {
+  gate::Policy policy{.include_shared = arguments.Has("include-shared"),
+                      .include_workers = arguments.Has("include-workers")};
+  if (const auto text = arguments.Value("tolerance")) {
+    const absl::StatusOr<gate::Tolerance> tolerance = gate::Tolerance::Parse(*text);
+    if (!tolerance.ok()) return Prefixed("--tolerance: ", tolerance.status());
+    policy.tolerance = *tolerance;
+  }
+  for (const std::string& text : arguments.Values("max-peak")) {
+    MEMTRACE_RETURN_IF_ERROR(Prefixed("--max-peak: ", gate::AddLimit(text, policy.max_peak)));
+  }
+  for (const std::string& text : arguments.Values("max-reserved")) {
+    MEMTRACE_RETURN_IF_ERROR(Prefixed("--max-reserved: ", gate::AddLimit(text, policy.max_reserved)));
+  }
+  return policy;
+}
+
+absl::StatusOr<gate::CheckMode> ModeFrom(const Arguments& arguments) {
+  const gate::CheckMode mode{arguments.Has("update"), arguments.Has("prune"), arguments.Has("regions-only")};
+  if (arguments.operands.size() > 1)
+    return absl::InvalidArgumentError("check takes one run; see `memtrace check --help`");
+  if (mode.update && !arguments.Has("baseline")) return absl::InvalidArgumentError("--update needs --baseline FILE");
+  if (mode.prune && !mode.update) return absl::InvalidArgumentError("--prune needs --update");
+  if (arguments.Value("baseline") == "") return absl::InvalidArgumentError("--baseline: the file name is empty");
+  return mode;
+}
+
+absl::StatusOr<std::optional<gate::Baseline>> BaselineFrom(const Arguments& arguments, gate::CheckMode mode) {
+  const std::optional<std::string> path = arguments.Value("baseline");
+  if (!path) return std::nullopt;
+  absl::StatusOr<gate::Baseline> baseline = gate::ReadBaseline(*path);
+  if (!absl::IsNotFound(baseline.status())) return baseline;
+  if (mode.update) return std::nullopt;
+  return absl::NotFoundError(*path + ": the baseline is missing; record it with --update");
+}
+
+absl::StatusOr<Report> ReportFrom(const Arguments& arguments) {
+  MEMTRACE_ASSIGN_OR_RETURN(const ReportOptions options, ReportOptionsFrom(arguments));
+  absl::StatusOr<Report> report =
+      LoadReport(arguments.operands.empty() ? kDefaultRunFolder : arguments.operands[0], options);
+  if (!absl::IsNotFound(report.status())) return report;
+  return absl::NotFoundError(
+      absl::StrCat(report.status().message(), ". No allocation was recorded there: did the preload take?"));
+}
+
+absl::StatusOr<gate::Comparison> JudgeAndUpdate(const Arguments& arguments, const gate::Policy& flags,
+                                                gate::CheckMode mode) {
+  MEMTRACE_ASSIGN_OR_RETURN(const std::optional<gate::Baseline> baseline, BaselineFrom(arguments, mode));
+  MEMTRACE_ASSIGN_OR_RETURN(const Report report, ReportFrom(arguments));
+  const gate::Policy policy = baseline ? baseline->policy.OverriddenBy(flags) : flags;
+  const gate::Measurement run =
+      mode.regions_only ? gate::MeasureRegions(report) : gate::MeasureProcesses(report, policy);
+  gate::Comparison comparison = gate::Judge(baseline, run, policy, mode);
+  const std::string path = arguments.Value("baseline").value_or("");
+  if (comparison.outcome == gate::Outcome::kUpdated) {
+    MEMTRACE_RETURN_IF_ERROR(gate::WriteBaseline(path, gate::Updated(baseline, run, policy, mode)));
+    comparison.notes.push_back("Wrote " + path + ". Commit it.");
+  } else if (mode.update) {
+    comparison.notes.push_back(path + " was not written.");
+  }
+  return comparison;
+}
+
+absl::Status Annotate(const gate::Comparison& comparison, const Arguments& arguments) {
+  if (Variable("GITHUB_ACTIONS") != "true") return absl::OkStatus();
+  const std::string commands = gate::GitHubAnnotations(comparison, Variable("GITHUB_WORKSPACE"));
+  if (!arguments.Has("json")) return PrintResult(commands);
+  // The runner reads both streams, and stdout has to stay JSON.
+  static_cast<void>(std::fputs(commands.c_str(), stderr));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<int> Check(const Arguments& arguments) {
+  MEMTRACE_ASSIGN_OR_RETURN(const gate::CheckMode mode, ModeFrom(arguments));
+  MEMTRACE_ASSIGN_OR_RETURN(const gate::Policy flags, PolicyFrom(arguments));
+  MEMTRACE_ASSIGN_OR_RETURN(const std::size_t sites, SitesShown(arguments));
+  // Input that cannot be read is a verdict too, so that no output file still holds an earlier run's.
+  absl::StatusOr<gate::Comparison> judged = JudgeAndUpdate(arguments, flags, mode);
+  const gate::Comparison comparison =
+      judged.ok()
+          ? *std::move(judged)
+          : gate::Comparison{.outcome = gate::Outcome::kUnjudged, .reasons = {std::string(judged.status().message())}};
+
+  absl::Status shown = ShowComparison(comparison, arguments, sites);
+  if (const auto path = arguments.Value("junit"))
+    shown.Update(WriteFileAtomically(*path, gate::ComparisonJunit(comparison, sites)));
+  shown.Update(Annotate(comparison, arguments));
+  for (const std::string& reason : comparison.reasons) PrintNotice(reason);
+  MEMTRACE_RETURN_IF_ERROR(shown);
+  if (comparison.outcome == gate::Outcome::kUnjudged) return kExitError;
+  return comparison.outcome == gate::Outcome::kFailed ? kExitRegression : kExitOk;
+}
+
+}  // namespace
+
+Command CheckCommand() {
+  return {
+      .name = "check",
+      .summary = "Fail if a run needs more memory than its baseline or a limit, and name the lines.",
+      .usage = "[RUN] [--baseline FILE [--update]] [OPTIONS]",
+      .description =
+          "Compares each device's peak, in each main process or rank and in each region, with a baseline and with "
+          "limits. RUN is a trace file, a run's folder, a folder of runs (default memtrace-out), or what `memtrace "
+          "report --json` printed.\n\n"
+          "Exit status: 0 passed; 1 a peak is too high, or there is a new OOM or leak; 2 the run cannot be judged.",
+      .flags = WithComparisonFlags({
+          {"baseline", "FILE", "The baseline to compare with. It can also hold the five flags that follow --prune."},
+          {"update", "", "Write this run to the baseline, and keep the flags given with it as its policy."},
+          {"prune", "", "With --update: drop the processes, devices and regions that this run lacks."},
+          {"tolerance", "N%|SIZE", "How far a peak may rise above the baseline (default 1%)."},
+          {"max-peak", "[DEVICE=]SIZE", "Limit each process's peak, on all devices or on one. Repeatable."},
+          {"max-reserved", "[DEVICE=]SIZE", "Limit what the CUDA allocator reserves. Repeatable."},
+          {"include-shared", "", "Count shared memory received from workers, which varies between runs."},
+          {"include-workers", "", "Also gate the worker with the highest peak."},
+          {"regions-only", "", "Gate only the regions that ran, even if the program has not ended."},
+          {"junit", "FILE", "Also write JUnit XML."},
+      }),
+      .examples = {"memtrace check --baseline memory.json",
+                   "memtrace check --baseline memory.json --update --tolerance 2%",
+                   "memtrace check memtrace-out --max-peak cuda:0=20GiB --markdown summary.md"},
+      .run = Check,
+  };
+}
+
+}  // namespace memtrace

@@ -1,0 +1,246 @@
+#include "reporting/gate/baseline.h"
+
+#include <zlib.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <tuple>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "reporting/gate/json_input.h"
+#include "reporting/gate/saved_report.h"
+#include "reporting/util/files.h"
+#include "reporting/util/status.h"
+
+namespace memtrace::gate {
+namespace {
+
+using Json = nlohmann::json;  // keeps keys sorted
+
+constexpr std::string_view kFormat = "memtrace-baseline";
+constexpr int kVersion = 1;
+
+Json LocationJson(const Location& location) {
+  return {{"file", location.project_file}, {"function", location.function}, {"source", location.source}};
+}
+
+// By place and not by size, so that a change in bytes changes one line of the file.
+using SiteOrder = std::tuple<std::string, std::string, std::string, std::string, std::string>;
+
+Json& SiteEntry(std::map<SiteOrder, Json>& entries, const std::string& device, const Site& site) {
+  Json& entry = entries[{device, site.project_file, site.function, site.source, site.id}];
+  if (entry.is_null()) {
+    entry = LocationJson(site);
+    entry["id"] = site.id;
+    if (site.via) entry["via"] = LocationJson(*site.via);
+  }
+  return entry;
+}
+
+Json Listed(const std::map<SiteOrder, Json>& entries) {
+  Json list = Json::array();
+  for (const auto& [order, entry] : entries) list.push_back(entry);
+  return list;
+}
+
+Json PeakJson(const Peak& peak) {
+  std::map<SiteOrder, Json> sites;
+  for (const SiteBytes& held : peak.sites) {
+    Json& entry = SiteEntry(sites, "", held.site);
+    entry["bytes"] = entry.value("bytes", std::int64_t{0}) + held.bytes;
+  }
+  Json json = {{"peak_bytes", peak.bytes}, {"sites", Listed(sites)}};
+  if (peak.allocations) json["allocations"] = *peak.allocations;
+  if (!peak.phase.empty()) json["phase"] = peak.phase;
+  if (peak.with_shared) json["includes_shared"] = true;
+  return json;
+}
+
+Json IncidentsJson(const std::vector<Incident>& incidents) {
+  std::map<SiteOrder, Json> entries;
+  for (const Incident& incident : incidents)
+    SiteEntry(entries, incident.device, incident.site)["device"] = incident.device;
+  return Listed(entries);
+}
+
+Json PolicyJson(const Policy& policy) {
+  Json json = Json::object();
+  if (policy.tolerance) json["tolerance"] = policy.tolerance->text();
+  for (const auto& [device, limit] : policy.max_peak) json["max_peak"].push_back(limit.text);
+  for (const auto& [device, limit] : policy.max_reserved) json["max_reserved"].push_back(limit.text);
+  if (policy.include_shared) json["include_shared"] = true;
+  if (policy.include_workers) json["include_workers"] = true;
+  return json;
+}
+
+// Indents objects, and puts each item of a list on one line.
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the baseline, which is five levels.
+std::string Print(const Json& json, const std::string& indent, bool one_line) {
+  if (!json.is_structured() || json.empty()) return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+  const std::string inner = indent + "  ";
+  std::vector<std::string> parts;
+  for (const auto& [key, value] : json.items()) {
+    const std::string name = json.is_object() ? Print(Json(key), inner, true) + ": " : "";
+    parts.push_back(name + Print(value, inner, one_line || json.is_array()));
+  }
+  const std::string body = one_line ? absl::StrJoin(parts, ", ")
+                                    : absl::StrCat("\n", inner, absl::StrJoin(parts, ",\n" + inner), "\n", indent);
+  return json.is_object() ? "{" + body + "}" : "[" + body + "]";
+}
+
+Peak ReadPeak(const JsonValue& json) {
+  Peak peak{.bytes = json["peak_bytes"].Count(),
+            .allocations = json["allocations"].OptionalCount(),
+            .phase = json["phase"].OptionalText(),
+            .with_shared = json["includes_shared"].OptionalFlag()};
+  std::int64_t total = 0;
+  for (const JsonValue& entry : json["sites"].Items()) {
+    peak.sites.push_back({ReadSite(entry), ReadSummand(entry["bytes"], total)});
+  }
+  std::stable_sort(peak.sites.begin(), peak.sites.end(),
+                   [](const auto& a, const auto& b) { return a.bytes > b.bytes; });
+  return peak;
+}
+
+std::vector<Incident> ReadIncidents(const JsonValue& json) {
+  std::vector<Incident> incidents;
+  for (const JsonValue& entry : json.OptionalItems()) incidents.push_back({entry["device"].Text(), ReadSite(entry)});
+  return incidents;
+}
+
+void ReadLimits(const JsonValue& json, Limits& limits) {
+  for (const JsonValue& entry : json.is_list() ? json.Items() : std::vector<JsonValue>{json}) {
+    if (const absl::Status added = AddLimit(entry.TextOrCount(), limits); !added.ok()) {
+      entry.Reject(std::string(added.message()));
+    }
+  }
+}
+
+// An unknown key is refused: a misspelt limit would otherwise be no limit.
+Policy ReadPolicy(const JsonValue& json) {
+  Policy policy;
+  for (const auto& [key, value] : json.OptionalMembers()) {
+    if (key == "tolerance") {
+      const absl::StatusOr<Tolerance> tolerance = Tolerance::Parse(value.TextOrCount());
+      if (tolerance.ok()) {
+        policy.tolerance = *tolerance;
+      } else {
+        value.Reject(std::string(tolerance.status().message()));
+      }
+    } else if (key == "max_peak") {
+      ReadLimits(value, policy.max_peak);
+    } else if (key == "max_reserved") {
+      ReadLimits(value, policy.max_reserved);
+    } else if (key == "include_shared") {
+      policy.include_shared = value.Flag();
+    } else if (key == "include_workers") {
+      policy.include_workers = value.Flag();
+    } else {
+      value.Reject("unknown key; a policy has tolerance, max_peak, max_reserved, include_shared and include_workers");
+    }
+  }
+  return policy;
+}
+
+// Any other key at the top is left for later versions, but a rule there would quietly be no rule.
+void RejectMisplacedRules(const JsonValue& root) {
+  for (const auto& [key, value] : root.Members()) {
+    if (key == "tolerance" || key.starts_with("max") || key.starts_with("include")) {
+      value.Reject("a rule belongs inside \"policy\"");
+    }
+  }
+}
+
+Measurement ReadMeasurement(const JsonValue& root) {
+  Measurement measurement{.ooms = ReadIncidents(root["ooms"]), .leaks = ReadIncidents(root["leaks"])};
+  for (const auto& [key, value] : root["environment"].OptionalMembers()) {
+    if (key == "torch") measurement.torch = value.Text();
+    if (key == "threads") measurement.threads = value.TextOrCount();
+  }
+  for (const auto& [process, devices] : root["processes"].Members()) {
+    for (const auto& [device, peak] : devices.Members()) {
+      measurement.peaks[{.process = process, .device = device}] = ReadPeak(peak);
+    }
+  }
+  for (const auto& [region, devices] : root["regions"].OptionalMembers()) {
+    for (const auto& [device, peak] : devices.Members()) {
+      measurement.peaks[{.region = region, .device = device}] = ReadPeak(peak);
+    }
+  }
+  return measurement;
+}
+
+// zlib's own gzip header has no name and no time, so equal text packs to equal bytes.
+absl::StatusOr<std::string> Gzipped(std::string text) {
+  constexpr int kGzipWindow = MAX_WBITS + 16;
+  z_stream stream{};
+  if (deflateInit2(&stream, Z_BEST_COMPRESSION, Z_DEFLATED, kGzipWindow, MAX_MEM_LEVEL, Z_DEFAULT_STRATEGY) != Z_OK) {
+    return absl::ResourceExhaustedError("no memory to pack the baseline");
+  }
+  std::string packed(deflateBound(&stream, text.size()), '\0');
+  stream.next_in = reinterpret_cast<Bytef*>(text.data());
+  stream.avail_in = static_cast<uInt>(text.size());
+  stream.next_out = reinterpret_cast<Bytef*>(packed.data());
+  stream.avail_out = static_cast<uInt>(packed.size());
+  const bool finished = deflate(&stream, Z_FINISH) == Z_STREAM_END;
+  packed.resize(stream.total_out);
+  deflateEnd(&stream);
+  if (!finished) return absl::InternalError("the baseline could not be packed");
+  return packed;
+}
+
+}  // namespace
+
+std::string BaselineText(const Baseline& baseline) {
+  const Measurement& measurement = baseline.measurement;
+  Json json = {{"format", kFormat},
+               {"version", kVersion},
+               {"policy", PolicyJson(baseline.policy)},
+               {"environment", Json::object()},
+               {"processes", Json::object()},
+               {"regions", Json::object()},
+               {"ooms", IncidentsJson(measurement.ooms)},
+               {"leaks", IncidentsJson(measurement.leaks)}};
+  if (!measurement.torch.empty()) json["environment"]["torch"] = measurement.torch;
+  if (std::uint32_t threads = 0; absl::SimpleAtoi(measurement.threads, &threads)) {
+    json["environment"]["threads"] = threads;
+  } else if (!measurement.threads.empty()) {
+    json["environment"]["threads"] = measurement.threads;
+  }
+  for (const auto& [subject, peak] : measurement.peaks) {
+    Json& devices = subject.region ? json["regions"][*subject.region] : json["processes"][subject.process];
+    devices[subject.device] = PeakJson(peak);
+  }
+  return Print(json, "", /*one_line=*/false) + "\n";
+}
+
+absl::StatusOr<Baseline> ParseBaseline(const std::string& path, std::string_view text) {
+  Baseline baseline;
+  MEMTRACE_RETURN_IF_ERROR(ReadJsonDocument(path, text, kFormat, kVersion, [&](const JsonValue& root) {
+    RejectMisplacedRules(root);
+    baseline = {ReadPolicy(root["policy"]), ReadMeasurement(root)};
+  }));
+  return baseline;
+}
+
+absl::StatusOr<Baseline> ReadBaseline(const std::string& path) {
+  MEMTRACE_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(path));
+  return ParseBaseline(path, text);
+}
+
+absl::Status WriteBaseline(const std::string& path, const Baseline& baseline) {
+  std::string bytes = BaselineText(baseline);
+  if (path.ends_with(".gz")) {
+    MEMTRACE_ASSIGN_OR_RETURN(bytes, Gzipped(bytes));
+  }
+  std::error_code reported_by_the_write;
+  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), reported_by_the_write);
+  return WriteFileAtomically(path, bytes);
+}
+
+}  // namespace memtrace::gate

@@ -1,0 +1,262 @@
+#include "reporting/gate/measurement.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+#include <tuple>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "reporting/util/text.h"
+
+namespace memtrace::gate {
+namespace {
+
+std::vector<SiteBytes> SitesOf(const std::vector<SiteUsage>& usages) {
+  std::vector<SiteBytes> sites;
+  sites.reserve(usages.size());
+  for (const SiteUsage& usage : usages) sites.push_back({usage.site, usage.bytes});
+  return sites;
+}
+
+Peak PeakOf(const DeviceUsage& device, bool with_shared) {
+  const Holding& holding = with_shared ? device.peak : device.gated_peak;
+  Peak peak{.bytes = holding.bytes,
+            .allocations = with_shared ? device.allocations : device.gated_allocations,
+            .phase = holding.phase,
+            .with_shared = with_shared,
+            .sites = SitesOf(holding.sites)};
+  if (const std::int64_t reserved = device.gauge_peak(format::Gauge::kReserved); reserved > 0) {
+    peak.reserved_bytes = reserved;
+  }
+  return peak;
+}
+
+// "train.py" for `python -u src/train.py --epochs 3`, and "package.module" for `python -m package.module`.
+std::string ProgramName(const std::vector<std::string>& command) {
+  const auto base = [](const std::string& path) { return std::filesystem::path(path).filename().string(); };
+  if (command.empty()) return "process";
+  if (!base(command[0]).starts_with("python")) return base(command[0]);
+  for (std::size_t i = 1; i < command.size() && command[i] != "-c" && command[i] != "-"; ++i) {
+    if (command[i] == "-X" || command[i] == "-W") {
+      ++i;
+    } else if (!command[i].starts_with('-')) {
+      return base(command[i]);
+    }
+  }
+  return "python";
+}
+
+double TotalGatedPeak(const ProcessReport& process) {
+  double total = 0;
+  for (const DeviceUsage& device : process.devices) total += static_cast<double>(device.gated_peak.bytes);
+  return total;
+}
+
+// Names the processes that are not workers. Pids and the order of starting differ between runs, so namesakes are
+// numbered by their peak, highest first.
+std::map<std::string, const ProcessReport*> NameProcesses(const Report& report) {
+  std::set<std::pair<std::string, std::int64_t>> pids;
+  for (const ProcessReport& process : report.processes) pids.emplace(process.info.host, process.info.pid);
+  const auto is_first = [&](const ProcessReport& process) {
+    const ProcessInfo& info = process.info;
+    return !info.worker && !info.rank && !pids.contains({info.host, info.parent_pid});
+  };
+  const bool one_first = std::count_if(report.processes.begin(), report.processes.end(), is_first) == 1;
+
+  std::map<std::string, std::vector<const ProcessReport*>> namesakes;
+  for (const ProcessReport& process : report.processes) {
+    if (process.info.worker) continue;
+    std::string name = one_first && is_first(process) ? "main" : ProgramName(process.info.command);
+    if (process.info.rank) name = absl::StrCat("rank ", *process.info.rank);
+    if (name == kWorkers) name = "program workers";
+    namesakes[name].push_back(&process);
+  }
+  std::map<std::string, const ProcessReport*> named;
+  for (auto& [name, processes] : namesakes) {
+    std::stable_sort(processes.begin(), processes.end(),
+                     [](const auto* a, const auto* b) { return TotalGatedPeak(*a) > TotalGatedPeak(*b); });
+    for (std::size_t i = 0; i < processes.size(); ++i) {
+      named[i == 0 ? name : absl::StrCat(name, " #", i + 1)] = processes[i];
+    }
+  }
+  return named;
+}
+
+void AddEnvironment(const Report& report, Measurement& measurement) {
+  std::set<std::string> torch;
+  std::set<std::string> threads;
+  for (const ProcessReport& process : report.processes) {
+    if (process.info.worker) continue;
+    if (!process.info.torch.empty()) torch.insert(process.info.torch);
+    if (const auto fact = process.facts.find("threads"); fact != process.facts.end()) threads.insert(fact->second);
+  }
+  measurement.torch = absl::StrJoin(torch, ", ");
+  measurement.threads = absl::StrJoin(threads, ", ");
+}
+
+// Which spans the size cap drops differs between runs, so what is left of a region's peak is no figure to gate.
+bool RegionsAreLowerBounds(const Report& report) {
+  return std::ranges::any_of(report.processes, [](const auto& process) { return process.dropped_events > 0; });
+}
+
+void AddRegions(const Report& report, Measurement& measurement) {
+  for (const RegionUsage& region : report.regions) {
+    if (region.name.empty()) continue;
+    measurement.peaks[{.region = region.name, .device = region.device}] = {.bytes = region.own_peak.bytes,
+                                                                           .sites = SitesOf(region.own_peak.sites)};
+  }
+}
+
+void AddWorkers(const Report& report, const Policy& policy, Measurement& measurement) {
+  std::map<std::string, const DeviceUsage*> highest;
+  std::int64_t workers = 0;
+  for (const ProcessReport& process : report.processes) {
+    if (!process.info.worker) continue;
+    ++workers;
+    for (const DeviceUsage& device : process.devices) {
+      const DeviceUsage*& entry = highest[device.name];
+      if (entry == nullptr || device.gated_peak.bytes > entry->gated_peak.bytes) entry = &device;
+    }
+  }
+  for (const auto& [name, device] : highest) {
+    if (policy.include_workers) {
+      Peak peak = PeakOf(*device, policy.include_shared);
+      peak.allocations.reset();  // depends on which worker happened to be highest
+      measurement.peaks[{.process = kWorkers, .device = name}] = std::move(peak);
+    } else {
+      measurement.notes.push_back(absl::StrCat("Not gated: ", Counted(workers, "worker"), ", the highest at ",
+                                               FormatBytes(device->gated_peak.bytes), " on ", name,
+                                               ". --include-workers gates it."));
+    }
+  }
+}
+
+void NoteReceived(const std::map<std::string, const ProcessReport*>& processes, Measurement& measurement) {
+  std::int64_t most = 0;
+  std::string note;
+  for (const auto& [name, process] : processes) {
+    for (const DeviceUsage& device : process->devices) {
+      const std::int64_t received = device.peak.bytes - device.gated_peak.bytes;
+      if (received <= most) continue;
+      most = received;
+      note = absl::StrCat("Not gated: shared memory received from workers, which adds ", FormatBytes(received),
+                          " to the peak of ", name, ". --include-shared gates it.");
+    }
+  }
+  if (most > 0) measurement.notes.push_back(note);
+}
+
+void AddOoms(const Report& report, Measurement& measurement) {
+  for (const ProcessReport& process : report.processes) {
+    for (const Oom& oom : process.ooms) {
+      measurement.ooms.push_back(
+          {oom.device, oom.site,
+           absl::StrCat(oom.site.Label(), " ran out of memory on ", oom.device, ": it asked for ",
+                        FormatBytes(oom.requested_bytes), " with ", FormatBytes(oom.live_bytes), " alive.")});
+    }
+  }
+}
+
+void AddLeaks(const Report& report, const Policy& policy, Measurement& measurement) {
+  const auto is_gated = [&](std::size_t index) {
+    return policy.include_workers || index >= report.processes.size() || !report.processes[index].info.worker;
+  };
+  for (const Finding& finding : report.findings) {
+    const bool gated = finding.processes.empty() || std::ranges::any_of(finding.processes, is_gated);
+    if (finding.kind == "leak" && gated) {
+      measurement.leaks.push_back({finding.device, finding.site.value_or(Site::Unknown()), finding.message});
+    } else if (finding.kind == "leak" || finding.kind == "outside_tensors") {
+      measurement.notes.push_back("Not gated: " + finding.message);
+    }
+  }
+}
+
+void AddProblems(const Report& report, Measurement& measurement) {
+  if (report.complete) {
+    measurement.notes.insert(measurement.notes.end(), report.problems.begin(), report.problems.end());
+  } else {
+    measurement.defects.push_back(absl::StrCat("The trace is incomplete.", report.problems.empty() ? "" : " ",
+                                               absl::StrJoin(report.problems, " ")));
+  }
+}
+
+}  // namespace
+
+std::string Subject::Label() const {
+  if (region) return absl::StrCat("region ", *region, ", ", device);
+  return process.empty() ? device : absl::StrCat(process, ", ", device);
+}
+
+bool Subject::operator<(const Subject& other) const {
+  const auto key = [](const Subject& s) {
+    return std::tuple<const std::optional<std::string>&, std::size_t, const std::string&, std::size_t,
+                      const std::string&>(s.region, s.process.size(), s.process, s.device.size(), s.device);
+  };
+  return key(*this) < key(other);
+}
+
+Measurement MeasureProcesses(const Report& report, const Policy& policy) {
+  Measurement measurement;
+  AddEnvironment(report, measurement);
+  AddProblems(report, measurement);
+  const std::map<std::string, const ProcessReport*> processes = NameProcesses(report);
+  bool allocated = false;
+  for (const auto& [name, process] : processes) {
+    const std::int64_t status = process->exit_status.value_or(process->immediate_exit_status.value_or(0));
+    if (status != 0) {
+      measurement.defects.push_back(absl::StrCat("The run failed: ", name, " exited with status ", status, "."));
+    } else if (report.complete && !process->exit_status && process->ending != Ending::kExec) {
+      measurement.defects.push_back(absl::StrCat("The run failed: ", name, " did not reach its exit."));
+    }
+    for (const DeviceUsage& device : process->devices) {
+      if (device.allocations == 0) continue;
+      allocated = true;
+      measurement.peaks[{.process = name, .device = device.name}] = PeakOf(device, policy.include_shared);
+    }
+  }
+  if (!allocated) measurement.defects.emplace_back("No allocation was recorded in any main process or rank.");
+  if (!policy.include_shared) NoteReceived(processes, measurement);
+  AddWorkers(report, policy, measurement);
+  measurement.regions_dropped = RegionsAreLowerBounds(report);
+  if (!measurement.regions_dropped) {
+    AddRegions(report, measurement);
+  } else if (!report.regions.empty()) {
+    measurement.notes.emplace_back("Not gated: the regions, as the size cap dropped spans. Raise MEMTRACE_MAX_SIZE.");
+  }
+  AddOoms(report, measurement);
+  AddLeaks(report, policy, measurement);
+  return measurement;
+}
+
+Measurement MeasureRegions(const Report& report) {
+  Measurement measurement;
+  AddEnvironment(report, measurement);
+  AddRegions(report, measurement);
+  if (RegionsAreLowerBounds(report)) {
+    measurement.defects.emplace_back("The size cap dropped spans of the regions. Raise MEMTRACE_MAX_SIZE.");
+  } else if (measurement.peaks.empty()) {
+    measurement.defects.emplace_back("The run has no region.");
+  }
+  return measurement;
+}
+
+Measurement MeasureDevices(const Report& report) {
+  Measurement measurement;
+  AddEnvironment(report, measurement);
+  AddProblems(report, measurement);
+  for (const DeviceUsage& device : report.devices) {
+    measurement.peaks[{.device = device.name}] = PeakOf(device, /*with_shared=*/true);
+    if (!device.peak_caveat.empty()) measurement.notes.push_back(device.peak_caveat);
+  }
+  AddRegions(report, measurement);
+  if (!report.regions.empty() && RegionsAreLowerBounds(report)) {
+    measurement.notes.emplace_back("The size cap dropped spans, so the regions' peaks are lower bounds.");
+  }
+  AddOoms(report, measurement);
+  AddLeaks(report, {.include_workers = true}, measurement);
+  return measurement;
+}
+
+}  // namespace memtrace::gate

@@ -1,0 +1,51 @@
+// The rules that `memtrace check` applies. They come from its flags and from the baseline file.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace memtrace::gate {
+
+// How far a peak may rise: a share of the baseline, or a size.
+class Tolerance {
+ public:
+  static absl::StatusOr<Tolerance> Parse(std::string_view text);
+
+  [[nodiscard]] std::int64_t AllowedRise(std::int64_t old_bytes) const;
+  [[nodiscard]] const std::string& text() const { return text_; }
+
+ private:
+  std::string text_ = "1%";
+  std::int64_t parts_per_billion_ = 10'000'000;
+  std::int64_t bytes_ = 0;
+};
+
+struct Limit {
+  std::int64_t bytes = 0;
+  std::string text;  // as it was given, device included
+};
+
+// By device name. The empty name stands for every device that has no limit of its own.
+using Limits = std::map<std::string, Limit>;
+
+// Adds "20GiB" or "cuda:0=20GiB", in place of an earlier limit for the same device.
+absl::Status AddLimit(std::string_view text, Limits& limits);
+const Limit* LimitFor(const Limits& limits, const std::string& device);
+
+struct Policy {
+  std::optional<Tolerance> tolerance;
+  Limits max_peak;
+  Limits max_reserved;
+  bool include_shared = false;   // gate the peak with the shared memory that was received
+  bool include_workers = false;  // gate the highest worker too
+
+  // This policy, with whatever `flags` sets taking precedence.
+  [[nodiscard]] Policy OverriddenBy(const Policy& flags) const;
+};
+
+}  // namespace memtrace::gate

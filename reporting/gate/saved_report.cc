@@ -1,0 +1,180 @@
+#include "reporting/gate/saved_report.h"
+
+#include <filesystem>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "reporting/util/files.h"
+#include "reporting/util/status.h"
+#include "reporting/views/json_report.h"
+
+namespace memtrace::gate {
+namespace {
+
+void ReadLocation(const JsonValue& json, Location& location) {
+  location.file = json["file"].Text();
+  location.project_file = json["project_file"].present() ? json["project_file"].Text() : location.file;
+  location.path = json["path"].OptionalText();
+  location.class_name = json["class"].OptionalText();
+  location.own = json["own"].OptionalFlag();
+  location.line = json["line"].OptionalInteger().value_or(0);
+  location.function = json["function"].OptionalText();
+  location.source = json["source"].OptionalText();
+  location.native = json["native"].OptionalFlag();
+}
+
+std::vector<SiteUsage> ReadSites(const JsonValue& json) {
+  std::vector<SiteUsage> sites;
+  std::int64_t total = 0;
+  for (const JsonValue& entry : json.Items())
+    sites.push_back({ReadSite(entry["site"]), ReadSummand(entry["bytes"], total)});
+  return sites;
+}
+
+std::vector<std::string> ReadTexts(const JsonValue& json) {
+  std::vector<std::string> texts;
+  for (const JsonValue& entry : json.OptionalItems()) texts.push_back(entry.Text());
+  return texts;
+}
+
+std::vector<DeviceUsage> ReadDevices(const JsonValue& json) {
+  std::vector<DeviceUsage> devices;
+  for (const auto& [name, entry] : json.Members()) {
+    DeviceUsage& device = devices.emplace_back();
+    device.name = name;
+    device.allocations = entry["allocations"].Count();
+    device.gated_allocations = entry["gated_allocations"].OptionalCount().value_or(device.allocations);
+    device.gauge_peaks[static_cast<std::size_t>(format::Gauge::kReserved)] =
+        entry["reserved_peak_bytes"].OptionalCount().value_or(0);
+    device.peak_caveat = entry["peak_caveat"].OptionalText();
+    device.peak.bytes = entry["peak_bytes"].Count();
+    device.peak.sites = ReadSites(entry["peak_sites"]);
+    device.peak.phase = entry["peak_phase"].OptionalText();
+    device.gated_peak = device.peak;
+    device.gated_peak.bytes = entry["gated_peak_bytes"].OptionalCount().value_or(device.peak.bytes);
+    if (entry["gated_peak_sites"].present()) {
+      device.gated_peak.sites = ReadSites(entry["gated_peak_sites"]);
+      device.gated_peak.phase = entry["gated_peak_phase"].OptionalText();
+    }
+  }
+  return devices;
+}
+
+ProcessReport ReadProcess(const JsonValue& json) {
+  ProcessReport process;
+  process.info = {.host = json["host"].OptionalText(),
+                  .pid = json["pid"].Count(),
+                  .parent_pid = json["parent_pid"].OptionalCount().value_or(-1),
+                  .worker = json["role"].Text() == "worker",
+                  .rank = json["rank"].OptionalInteger(),
+                  .command = ReadTexts(json["command"]),
+                  .torch = json["torch"].OptionalText()};
+  for (const auto& [name, fact] : json["facts"].OptionalMembers()) process.facts[name] = fact.TextOrCount();
+  process.exit_status = json["exit_status"].OptionalInteger();
+  if (json["ending"].OptionalText() == "exec") process.ending = Ending::kExec;
+  process.dropped_events = json["dropped_events"].OptionalCount().value_or(0);
+  process.devices = ReadDevices(json["devices"]);
+  return process;
+}
+
+Oom ReadOom(const JsonValue& json) {
+  return {.device = json["device"].Text(),
+          .requested_bytes = json["requested_bytes"].Count(),
+          .live_bytes = json["live_bytes"].Count(),
+          .site = json["site"].present() ? ReadSite(json["site"]) : Site::Unknown()};
+}
+
+Finding ReadFinding(const JsonValue& json) {
+  Finding finding{
+      .kind = json["kind"].Text(), .device = json["device"].OptionalText(), .message = json["message"].OptionalText()};
+  if (json["site"].present()) finding.site = ReadSite(json["site"]);
+  for (const JsonValue& index : json["processes"].OptionalItems()) {
+    finding.processes.push_back(static_cast<std::size_t>(index.Count()));
+  }
+  return finding;
+}
+
+void ReadRegion(const JsonValue& json, std::vector<RegionUsage>& regions) {
+  const std::string name = json["name"].Text();
+  const auto devices = json["devices"].Members();
+  if (devices.empty()) regions.push_back({.name = name, .device = "cpu"});
+  for (const auto& [device, entry] : devices) {
+    regions.push_back({.name = name,
+                       .device = device,
+                       .own_peak = {.bytes = entry["own_peak_bytes"].Count(), .sites = ReadSites(entry["own_sites"])}});
+  }
+}
+
+Report ReadReport(const JsonValue& root) {
+  Report report{.complete = root["complete"].Flag(),
+                .problems = ReadTexts(root["problems"]),
+                .devices = ReadDevices(root["devices"])};
+  for (const JsonValue& entry : root["processes"].Items()) report.processes.push_back(ReadProcess(entry));
+  // The gate does not ask which process an OOM was in.
+  for (const JsonValue& entry : root["ooms"].Items()) {
+    if (report.processes.empty()) {
+      entry.Reject("an OOM, but there is no process");
+    } else {
+      report.processes.front().ooms.push_back(ReadOom(entry));
+    }
+  }
+  for (const JsonValue& entry : root["findings"].Items()) report.findings.push_back(ReadFinding(entry));
+  for (const JsonValue& entry : root["regions"].OptionalItems()) ReadRegion(entry, report.regions);
+  return report;
+}
+
+// Inside a JSON string the quotes would be escaped, so this is found only as a value of its own.
+bool NamesTraceFormat(std::string_view text) { return text.find("\"memtrace-trace\"") != std::string_view::npos; }
+
+absl::StatusOr<std::string> ReadHead(const std::string& path) {
+  MEMTRACE_ASSIGN_OR_RETURN(const std::unique_ptr<InputFile> file, InputFile::Open(path));
+  std::string head(4096, '\0');
+  MEMTRACE_ASSIGN_OR_RETURN(const std::size_t size, file->Read(head.data(), head.size()));
+  head.resize(size);
+  return head;
+}
+
+}  // namespace
+
+Site ReadSite(const JsonValue& json) {
+  Site site;
+  site.id = json["id"].Text();
+  ReadLocation(json, site);
+  if (json["via"].present()) ReadLocation(json["via"], site.via.emplace());
+  return site;
+}
+
+std::int64_t ReadSummand(const JsonValue& json, std::int64_t& total) {
+  const std::int64_t count = json.Count();
+  if (count > kMaxJsonInteger - total) {
+    json.Reject("the bytes add up to 2^53 or more");
+    return 0;
+  }
+  total += count;
+  return count;
+}
+
+absl::StatusOr<Report> ParseSavedReport(const std::string& path, std::string_view text) {
+  Report report;
+  MEMTRACE_RETURN_IF_ERROR(ReadJsonDocument(path, text, kReportFormat, kReportVersion,
+                                            [&](const JsonValue& root) { report = ReadReport(root); }));
+  return report;
+}
+
+absl::StatusOr<std::optional<Report>> ReadIfSavedReport(const std::string& path) {
+  std::error_code error;
+  const std::filesystem::file_status status = std::filesystem::status(path, error);
+  if (!std::filesystem::exists(status) || std::filesystem::is_directory(status)) return std::nullopt;
+  // A trace can be large, and usually says what it is at once. A pipe can be read only once.
+  const bool regular = std::filesystem::is_regular_file(status);
+  if (regular) {
+    MEMTRACE_ASSIGN_OR_RETURN(const std::string head, ReadHead(path));
+    if (NamesTraceFormat(head)) return std::nullopt;
+  }
+  MEMTRACE_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(path));
+  if (regular && NamesTraceFormat(text) && text.find("\"memtrace-report\"") == std::string::npos) return std::nullopt;
+  return ParseSavedReport(path, text);
+}
+
+}  // namespace memtrace::gate
