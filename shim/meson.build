@@ -1,11 +1,10 @@
 # Layers, each of which includes only those above it: base, trace, stacks, process, the files here, hooks.
 
-# What needs no hook and no global state, so that tests can link it.
+# What needs no hook and no global state, so that tests can link it. Sanitizers get another base/pages.cc.
 shim_core_sources = files(
   'base/clock.cc',
   'base/lock.cc',
   'base/notice.cc',
-  'base/pages.cc',
   'base/symbols.cc',
   'base/system.cc',
   'base/text.cc',
@@ -30,8 +29,10 @@ shim_core_sources = files(
   'trace/series.cc',
 )
 
+# The process's one tracer, and the way in to it.
+shim_state_sources = files('context.cc', 'lifecycle.cc', 'record.cc')
+
 shim_hook_sources = files(
-  'context.cc',
   'hooks/autograd.cc',
   'hooks/borrowed.cc',
   'hooks/cpu_request.cc',
@@ -46,9 +47,7 @@ shim_hook_sources = files(
   'hooks/reporter.cc',
   'hooks/storage_marks.cc',
   'hooks/torch_abi.cc',
-  'lifecycle.cc',
   'personality.cc',
-  'record.cc',
 )
 
 if host_machine.system() != 'linux' or host_machine.cpu_family() != 'x86_64'
@@ -65,7 +64,7 @@ shim_arguments = ['-ftls-model=initial-exec', '-fno-rtti', '-fno-plt', '-fno-thr
 
 shim_core = static_library(
   'shim_core',
-  shim_core_sources,
+  shim_core_sources + ['base/pages.cc'],
   include_directories: root_include,
   cpp_args: shim_arguments,
   dependencies: shim_dependencies,
@@ -76,7 +75,7 @@ shim_core = static_library(
 # exceptions could not pass through the hooks.
 libmemtrace = shared_library(
   'memtrace',
-  shim_hook_sources + get_variable('cuda_sources', []),
+  shim_state_sources + shim_hook_sources + get_variable('cuda_sources', []),
   include_directories: root_include,
   cpp_args: shim_arguments + get_variable('cuda_args', []),
   dependencies: shim_dependencies + [cuda_headers],

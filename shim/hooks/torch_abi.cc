@@ -9,7 +9,7 @@ namespace {
 
 constexpr int kMostAttempts = 100;
 
-// The size of intrusive_ptr_target, which both TensorImpl and StorageImpl start with. 0 until it is known.
+// One of kBaseSizes, or 0 until it is known.
 constinit std::atomic<std::size_t> base_size{0};
 constinit std::atomic<int> attempts{0};
 
@@ -20,10 +20,10 @@ bool IsStorageImpl(std::uintptr_t object) {
   return ReadWordIfMapped(name) && TypeNameOf(reinterpret_cast<const void*>(virtual_table)) == "N3c1011StorageImplE";
 }
 
-// The reference counts shrank in version 2.2. A tensor without a storage teaches nothing.
+// A tensor without a storage teaches nothing.
 [[gnu::noinline]] std::size_t LearnBaseSize(const void* tensor_impl) {
   if (attempts.load(std::memory_order_relaxed) >= kMostAttempts) return 0;
-  for (const std::size_t size : {16, 24}) {
+  for (const std::size_t size : kBaseSizes) {
     if (IsStorageImpl(Load<std::uintptr_t>(tensor_impl, size))) return base_size = size;
     if (Load<std::uintptr_t>(tensor_impl, size) == 0) return 0;
   }

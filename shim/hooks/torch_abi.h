@@ -4,6 +4,7 @@
 // parameter, and return it.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -37,6 +38,9 @@ struct DataPtr {
   void* context;
   Device device;
 };
+
+// The size of intrusive_ptr_target, which TensorImpl and StorageImpl start with. Its counts shrank in version 2.2.
+inline constexpr std::array<std::size_t, 2> kBaseSizes = {16, 24};
 
 // The start of StorageImpl's own members.
 struct Storage {

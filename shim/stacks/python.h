@@ -19,6 +19,22 @@ struct PythonFrame {
   bool from_native;  // called from C and not by the frame before it
 };
 
+// Adds the position of `frame` and of each one below it. From 3.11 on, an instruction's address implies its code.
+inline Digest WithFrames(Digest digest, const PythonLayout& layout, const void* frame) {
+  const std::size_t instruction = layout.instruction;
+  const std::size_t previous = layout.previous;
+  if (layout.minor >= 11) {
+    for (; frame != nullptr; frame = Load<const void*>(frame, previous)) {
+      digest.Add(Load<std::uint64_t>(frame, instruction));
+    }
+  } else {
+    for (; frame != nullptr; frame = Load<const void*>(frame, previous)) {
+      digest.Add(Load<std::uint64_t>(frame, layout.code)).Add(Load<std::uint32_t>(frame, instruction));
+    }
+  }
+  return digest;
+}
+
 // A walk must hold the process's lock. Once shutdown has begun the main thread frees daemon threads' frames, and the
 // munmap hook waits for that lock before it lets them go.
 class Python {
@@ -39,19 +55,7 @@ class Python {
   bool AddFramesTo(Digest& digest) const {
     const void* frame = TopFrame();
     if (frame == nullptr) return false;
-    const std::size_t instruction = layout_.instruction;
-    const std::size_t previous = layout_.previous;
-    Digest sum = digest;
-    if (layout_.minor >= 11) {
-      for (; frame != nullptr; frame = Load<const void*>(frame, previous)) {
-        sum.Add(Load<std::uint64_t>(frame, instruction));
-      }
-    } else {
-      for (; frame != nullptr; frame = Load<const void*>(frame, previous)) {
-        sum.Add(Load<std::uint64_t>(frame, layout_.code)).Add(Load<std::uint32_t>(frame, instruction));
-      }
-    }
-    digest = sum;
+    digest = WithFrames(digest, layout_, frame);
     return true;
   }
 

@@ -1,0 +1,57 @@
+trace_files = static_library(
+  'trace_files',
+  'trace_files.cc',
+  include_directories: root_include,
+  dependencies: dependency('nlohmann_json'),
+)
+
+executable_options = {'include_directories': root_include, 'dependencies': [gtest, gmock, shim_dependencies]}
+
+test(
+  'shim',
+  executable(
+    'shim_test',
+    ['base_test.cc', 'encode_test.cc', 'recorder_test.cc', 'retire_test.cc', 'sources_test.cc', 'unwinder_test.cc'],
+    link_with: [shim_core, trace_files],
+    kwargs: executable_options,
+  ),
+  protocol: 'gtest',
+  timeout: 120,
+)
+
+# The sanitizers of GCC 12 and 13 cannot start under the wider address randomisation of newer kernels.
+setarch = find_program('setarch', required: false)
+fixed_addresses = setarch.found() and run_command(setarch, '-R', 'true', check: false).returncode() == 0
+
+foreach sanitizer, tests : {
+  'address,undefined': ['encode_test.cc', 'recorder_test.cc', 'threads_test.cc'],
+  'thread': ['threads_test.cc'],
+}
+  name = 'shim_' + sanitizer.split(',')[0]
+  flags = ['-fsanitize=' + sanitizer, '-fno-sanitize-recover=all']
+  sanitized = executable(
+    name + '_test',
+    tests + ['heap_pages.cc', 'without_heap.cc'] + shim_core_sources + shim_state_sources,
+    cpp_args: flags + ['-O1', '-g1', '-Wno-maybe-uninitialized'],
+    link_args: flags,
+    link_with: trace_files,
+    kwargs: executable_options,
+  )
+  if fixed_addresses
+    test(name, setarch, args: ['-R', sanitized], protocol: 'gtest', timeout: 120)
+  else
+    test(name, sanitized, protocol: 'gtest', timeout: 120)
+  endif
+endforeach
+
+benchmark(
+  'shim',
+  executable(
+    'shim_benchmark',
+    ['shim_benchmark.cc', 'without_heap.cc'],
+    objects: libmemtrace.extract_objects(shim_state_sources),
+    include_directories: root_include,
+    link_with: [shim_core, trace_files],
+    dependencies: [dependency('benchmark'), shim_dependencies],
+  ),
+)

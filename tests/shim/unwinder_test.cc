@@ -1,0 +1,90 @@
+// The expected stacks are libgcc's, through backtrace().
+#include "shim/stacks/unwinder.h"
+
+#include <alloca.h>
+#include <execinfo.h>
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <thread>
+#include <vector>
+
+namespace memtrace::shim {
+namespace {
+
+using Addresses = std::vector<std::uintptr_t>;
+
+struct Walked {
+  Addresses expected;
+  Addresses found;
+  bool cached = false;
+};
+
+class Walker {
+ public:
+  Walker() { EXPECT_TRUE(LoadUnwinder()); }
+
+  // Both stacks start at the caller.
+  [[gnu::noinline]] Walked Walk() {
+    Walked walked;
+    std::array<void*, NativeStack::kCapacity> frames{};
+    const int depth = backtrace(frames.data(), frames.size());
+    for (int i = 1; i < depth; ++i) walked.expected.push_back(reinterpret_cast<std::uintptr_t>(frames[i]));
+    NativeStack stack;
+    walked.cached = cache_.Walk(CallerRegisters(), top_, stack);
+    if (!walked.cached) {
+      top_ = Unwind(stack);
+      cache_.Learn(stack);
+    }
+    const auto addresses = stack.addresses();
+    walked.found.assign(std::ranges::find(addresses, walked.expected.front()), addresses.end());
+    return walked;
+  }
+
+ private:
+  StepCache cache_;
+  std::uintptr_t top_ = 0;
+};
+
+// NOLINTNEXTLINE(misc-no-recursion)
+[[gnu::noinline]] void Descend(int depth, std::size_t frame_bytes, const std::function<void()>& at_bottom) {
+  auto* room = static_cast<volatile char*>(alloca(frame_bytes));
+  room[0] = 1;
+  if (depth == 0) {
+    at_bottom();
+  } else {
+    Descend(depth - 1, frame_bytes, at_bottom);
+  }
+  room[0] = 2;
+}
+
+void CheckFramesOfChangingSizeAndNumber() {
+  Walker walker;
+  int cached = 0;
+  for (int round = 1; round <= 20; ++round) {
+    Walked walked;
+    Descend(round * 3, std::size_t{48} * round, [&] { walked = walker.Walk(); });
+    EXPECT_EQ(walked.found, walked.expected) << "round " << round;
+    cached += walked.cached ? 1 : 0;
+  }
+  EXPECT_GE(cached, 18);
+}
+
+TEST(Unwinder, RememberedStepsFollowFramesOfChangingSizeAndNumber) { CheckFramesOfChangingSizeAndNumber(); }
+
+TEST(Unwinder, ReachesTheStartOfAThread) { std::thread(CheckFramesOfChangingSizeAndNumber).join(); }
+
+TEST(Unwinder, KeepsTheInnerPartOfADeepStack) {
+  Walker walker;
+  for (int round = 0; round < 3; ++round) {
+    Walked walked;
+    Descend(1000, 16, [&] { walked = walker.Walk(); });
+    ASSERT_GT(walked.found.size(), NativeStack::kCapacity - 8);
+    walked.found.resize(NativeStack::kCapacity - 8);
+    walked.expected.resize(NativeStack::kCapacity - 8);
+    EXPECT_EQ(walked.found, walked.expected);
+  }
+}
+
+}  // namespace
+}  // namespace memtrace::shim
