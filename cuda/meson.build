@@ -13,3 +13,15 @@ if get_option('cupti').allowed()
   endif
 endif
 summary('CUPTI', cuda_headers.found(), bool_yn: true)
+
+cuda_sources = files(
+  'allocator_events.cc',
+  'cards.cc',
+  'driver.cc',
+  'mapping_hooks.cc',
+  'oom.cc',
+  'pluggable_hooks.cc',
+  'route.cc',
+  'runtime_hooks.cc',
+)
+cuda_sources += cuda_headers.found() ? files('cupti.cc', 'driver_calls.cc') : files('cupti_absent.cc')

@@ -1,0 +1,58 @@
+#include "cuda/allocator_events.h"
+
+#include <atomic>
+#include <cstdlib>
+#include <string_view>
+
+#include "cuda/cards.h"
+#include "cuda/route.h"
+#include "format/segments.h"
+#include "shim/record.h"
+
+namespace memtrace::cuda {
+namespace {
+
+// Where libc10_cuda calls cudaMalloc for a segment, and where for an uncached tensor.
+std::atomic<const void*> segment_site;
+std::atomic<const void*> tensor_site;
+
+// The site of a cudaMalloc that was taken for a segment, until the allocator reports the block that it was for.
+[[gnu::tls_model("initial-exec")]] thread_local const void* unconfirmed_site;
+
+bool CachingIsOffFromStart() {
+  const char* value = std::getenv("PYTORCH_NO_CUDA_MEMORY_CACHING");
+  return value != nullptr && std::string_view(value) == "1";
+}
+
+}  // namespace
+
+void OnCachedAlloc(int device, std::uint64_t reserved) {
+  if (InForkedChild()) return;
+  StopTracingInForks();
+  if (unconfirmed_site != nullptr) segment_site = std::exchange(unconfirmed_site, nullptr);
+  UseBackend(format::kNativeBackend);
+  UpdateCard(device);
+  // Ours can be ahead for a moment, as the allocator drops its lock around cudaMalloc. It is never rightly behind.
+  static std::atomic<bool> said;
+  if (ReservedBytes(device) < reserved && !said.exchange(true)) [[unlikely]] {
+    shim::RecordProblem(format::Severity::kUnseen,
+                        "PyTorch reserved CUDA memory in a way that could not be seen, so reserved bytes are too low. "
+                        "Tensor bytes are exact.");
+  }
+}
+
+// torch.cuda.caching_allocator_enable switches the cache at any time, and only the allocator's virtual functions could
+// be asked. But segments are whole mebibytes, and each is followed by a report of a block.
+Owner OwnerOfAllocatorMalloc(const void* call_site, std::uint64_t size, bool succeeded) {
+  if (unconfirmed_site != nullptr && unconfirmed_site != segment_site) tensor_site = unconfirmed_site;
+  unconfirmed_site = nullptr;
+  if (call_site != segment_site && (size % (1U << 20) != 0 || CachingIsOffFromStart())) tensor_site = call_site;
+  if (call_site == tensor_site) {
+    UseBackend(format::kUncachedBackend);
+    return Owner::kTensor;
+  }
+  if (succeeded) unconfirmed_site = call_site;
+  return Owner::kSegment;
+}
+
+}  // namespace memtrace::cuda

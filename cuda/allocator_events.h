@@ -1,0 +1,19 @@
+// What PyTorch's CUDA allocators report, and what that tells of the calls that they made.
+#pragma once
+
+#include <cstdint>
+
+#include "cuda/owner.h"
+
+namespace memtrace::cuda {
+
+// For the reporter, after it has recorded a block of the caching allocator. `reserved` is PyTorch's own figure.
+void OnCachedAlloc(int device, std::uint64_t reserved);
+
+// Whether a cudaMalloc that libc10_cuda made at `call_site`, and that succeeded or not, is for a segment or a tensor.
+Owner OwnerOfAllocatorMalloc(const void* call_site, std::uint64_t size, bool succeeded);
+
+// Records an OOM that the program is about to get, with the card's state and the verdict for stderr.
+void OnOom(int device, std::uint64_t requested);
+
+}  // namespace memtrace::cuda

@@ -1,0 +1,166 @@
+// The subscription. CUPTI takes one subscriber, and a profiler that finds it taken records nothing, so memtrace gives
+// way. It does not come back: profilers tear CUPTI down and set it up again on threads of their own.
+#include "cuda/cupti.h"
+
+#include <sched.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <string_view>
+
+#include "cuda/abi.h"
+#include "cuda/cards.h"
+#include "cuda/driver_calls.h"
+#include "cuda/route.h"
+#include "shim/base/clock.h"
+#include "shim/base/notice.h"
+#include "shim/base/symbols.h"
+#include "shim/base/system.h"
+#include "shim/record.h"
+
+namespace memtrace::cuda::cupti {
+namespace {
+
+enum class State : std::uint8_t {
+  kUntried,
+  kChanging,
+  kSubscribed,
+  kSwitchedOff,
+  kNotLoaded,
+  kFailed,
+  kTaken,
+  kGaveWay
+};
+
+std::atomic<State> state;
+CUpti_SubscriberHandle subscriber;
+decltype(&cuptiUnsubscribe) unsubscribe;
+
+// libcupti may call its own exported functions, and so our hooks.
+[[gnu::tls_model("initial-exec")]] thread_local bool changing_here;
+
+#define MEMTRACE_FIND(name) reinterpret_cast<decltype(&(name))>(shim::FindNextSymbol(#name))
+
+bool SwitchedOff() {
+  const char* text = std::getenv("MEMTRACE_CUPTI");
+  const std::string_view value = text == nullptr ? "" : text;
+  if (value == "0") return true;
+  if (!value.empty() && value != "1") shim::Notice("MEMTRACE_CUPTI accepts 0 or 1; using 1");
+  return false;
+}
+
+// Nsight and compute-sanitizer bring their own copy of CUPTI, whose calls no hook sees.
+bool UnderAnotherTool() {
+  for (const char* name : {"CUDA_INJECTION64_PATH", "NSYS_PROFILING_SESSION_ID", "NV_COMPUTE_PROFILER_PERFWORKS_DIR",
+                           "NV_SANITIZER_INJECTION_PORT_BASE"}) {
+    if (const char* value = std::getenv(name); value != nullptr && *value != '\0') return true;
+  }
+  return false;
+}
+
+State Subscribe() {
+  if (SwitchedOff()) return State::kSwitchedOff;
+  if (UnderAnotherTool()) return State::kTaken;
+  const auto subscribe = MEMTRACE_FIND(cuptiSubscribe);
+  const auto enable = MEMTRACE_FIND(cuptiEnableCallback);
+  void* get_device = shim::FindNextSymbol("cuptiGetDeviceId");
+  unsubscribe = MEMTRACE_FIND(cuptiUnsubscribe);
+  if (subscribe == nullptr || enable == nullptr || get_device == nullptr || unsubscribe == nullptr) {
+    return State::kNotLoaded;
+  }
+  const CUptiResult result = subscribe(&subscriber, OnDriverCall, get_device);
+  if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED) return State::kTaken;
+  if (result != CUPTI_SUCCESS) return State::kFailed;
+  for (const CUpti_CallbackId call : MemoryCalls()) {
+    if (enable(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, call) == CUPTI_SUCCESS) continue;
+    unsubscribe(subscriber);
+    return State::kFailed;
+  }
+  return State::kSubscribed;
+}
+
+template <typename Change>
+bool ChangeFrom(State expected, Change change) {
+  if (state.load(std::memory_order_relaxed) != expected || !state.compare_exchange_strong(expected, State::kChanging)) {
+    return false;
+  }
+  const shim::KeepErrno keep;
+  changing_here = true;
+  state = change();
+  changing_here = false;
+  if (AnyCardUsed()) RecordGap();
+  return true;
+}
+
+void GiveWay() {
+  if (changing_here || InForkedChild() || ChangeFrom(State::kUntried, [] { return State::kTaken; })) return;
+  const std::uint64_t deadline = shim::ReadClock() + (10 * shim::kSecond);
+  while (state == State::kChanging && shim::ReadClock() < deadline) sched_yield();
+  ChangeFrom(State::kSubscribed, [] {
+    unsubscribe(subscriber);
+    return State::kGaveWay;
+  });
+}
+
+template <typename... Arguments>
+abi::Status GiveWayTo(Hooked& hooked, const void* return_address, Arguments... arguments) {
+  void* real = hooked.RouteFrom(return_address).real;
+  if (real == nullptr) return abi::kCuptiNotInitialized;
+  GiveWay();
+  return reinterpret_cast<abi::Status (*)(Arguments...)>(real)(arguments...);
+}
+
+std::string_view WhyNotRunning() {
+  switch (state.load()) {
+    case State::kSwitchedOff:
+      return "was not traced: MEMTRACE_CUPTI is 0.";
+    case State::kNotLoaded:
+      return "was not traced: the program has not loaded libcupti.";
+    case State::kUntried:
+    case State::kFailed:
+      return "was not traced: CUPTI could not be started.";
+    case State::kTaken:
+      return "was not traced: CUPTI was left to another tool, such as torch.profiler or Nsight.";
+    case State::kGaveWay:
+      return "was traced only until another tool, such as torch.profiler, asked for CUPTI. What they held then is "
+             "counted to the end.";
+    case State::kChanging:
+    case State::kSubscribed:
+      break;
+  }
+  return {};
+}
+
+}  // namespace
+
+void Start() { ChangeFrom(State::kUntried, Subscribe); }
+
+void RecordGap() {
+  const std::string_view why = WhyNotRunning();
+  if (why.empty()) return;
+  shim::RecordProblem(
+      format::Severity::kUnseen,
+      shim::Text<320>::Of("Device memory that libraries such as NCCL and cuBLAS take from the driver ", why).view());
+}
+
+// Under names of their own, since cupti.h declares the real ones.
+MEMTRACE_EXPORT abi::Status SubscribeHook(void* handle, void* callback, void* data) asm("cuptiSubscribe");
+abi::Status SubscribeHook(void* handle, void* callback, void* data) {
+  static constinit Hooked hooked("libcupti", "cuptiSubscribe");
+  return GiveWayTo(hooked, __builtin_return_address(0), handle, callback, data);
+}
+
+MEMTRACE_EXPORT abi::Status SubscribeV2Hook(void* handle, void* callback, void* data,
+                                            void* parameters) asm("cuptiSubscribe_v2");
+abi::Status SubscribeV2Hook(void* handle, void* callback, void* data, void* parameters) {
+  static constinit Hooked hooked("libcupti", "cuptiSubscribe_v2");
+  return GiveWayTo(hooked, __builtin_return_address(0), handle, callback, data, parameters);
+}
+
+MEMTRACE_EXPORT abi::Status FinalizeHook() asm("cuptiFinalize");
+abi::Status FinalizeHook() {
+  static constinit Hooked hooked("libcupti", "cuptiFinalize");
+  return GiveWayTo(hooked, __builtin_return_address(0));
+}
+
+}  // namespace memtrace::cuda::cupti

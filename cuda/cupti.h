@@ -1,0 +1,13 @@
+// CUPTI's driver callbacks show the device memory of libraries that no hook sees: NCCL, cuBLAS and any other that links
+// the runtime statically or calls the driver itself. Only a libcupti that the program has loaded is used.
+#pragma once
+
+namespace memtrace::cuda::cupti {
+
+// Subscribes, the first time, unless another tool wants CUPTI. Keeps errno.
+void Start();
+
+// Records, as a problem, why the callbacks are not running, if they are not.
+void RecordGap();
+
+}  // namespace memtrace::cuda::cupti

@@ -1,0 +1,32 @@
+// Questions to the driver that the program has loaded. None makes a context or changes the runtime's last error, and
+// none may be asked from a CUPTI callback or in a forked child.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "shim/base/text.h"
+
+namespace memtrace::cuda::driver {
+
+// The device of the calling thread's context.
+std::optional<int> CurrentDevice();
+
+struct Identity {
+  shim::Text<48> uuid;  // as nvidia-smi writes it
+  shim::Text<128> name;
+  std::int64_t capacity = -1;
+};
+Identity Identify(int device);
+
+struct Memory {
+  std::uint64_t free = 0;
+  std::uint64_t capacity = 0;
+};
+// Answers only for the calling thread's device.
+std::optional<Memory> MemoryOf(int device);
+
+// What the pool behind cudaMallocAsync holds.
+std::optional<std::uint64_t> PoolBytes(int device);
+
+}  // namespace memtrace::cuda::driver
