@@ -1,0 +1,107 @@
+#include "reporting/analyses/card_advice.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "reporting/util/text.h"
+
+namespace memtrace {
+namespace {
+
+using format::CardFigures;
+using format::Verdict;
+
+std::int64_t Free(const CardFigures& figures) { return std::max<std::int64_t>(figures.device_free, 0); }
+bool LargerThanCard(const CardFigures& figures) {
+  return figures.capacity >= 0 && figures.requested > figures.capacity;
+}
+
+std::string AdviseOnFull(const Oom& oom) {
+  const CardFigures& figures = oom.cuda->figures;
+  if (LargerThanCard(figures)) {
+    return absl::StrCat("Check the shapes at ", oom.site.Label(), ", or do that work in pieces.");
+  }
+  const std::int64_t missing = figures.requested - figures.cached() - Free(figures);
+  std::string advice = missing > 0 ? absl::StrCat("No allocator setting will help: this request alone needs ",
+                                                  FormatBytes(missing), " more.")
+                                   : "An allocator setting would gain little.";
+  if (const auto& parts = oom.cuda->breakdown) {
+    const auto matters = [&](std::int64_t bytes) { return bytes >= missing && bytes > parts->used / 4; };
+    if (matters(parts->unexplained)) {
+      absl::StrAppend(&advice, " ", FormatBytes(parts->unexplained),
+                      " is held outside this program's allocators: look for other processes in nvidia-smi.");
+    }
+    if (matters(parts->foreign)) {
+      absl::StrAppend(&advice, " Other libraries in this process hold ", FormatBytes(parts->foreign), ".");
+    }
+  }
+  const SiteUsage* top = oom.live && !oom.live->sites.empty() ? &oom.live->sites.front() : nullptr;
+  if (top != nullptr && top->bytes >= figures.requested) {
+    absl::StrAppend(&advice, " Start with ", top->site.Label(), ", which holds ", FormatBytes(top->bytes), " (",
+                    FormatPercent(top->bytes, figures.live), " of the tensors).");
+  } else if (oom.live) {
+    absl::StrAppend(&advice, " The request is larger than what any line holds, so start with ", oom.site.Label(), ".");
+  }
+  return advice;
+}
+
+std::string AdviseOnFragmented(const CardOom& card, bool native) {
+  if (!native) {
+    return "This allocator kept memory that it could not reuse. Try PyTorch's own, with "
+           "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.";
+  }
+  std::string advice;
+  if (card.map && card.map->largest_free_bytes >= card.figures.requested) {
+    advice =
+        "A free block was large enough, but kept for another stream, a CUDA graph or MemPool, or tensors of "
+        "another size class. ";
+  }
+  const bool expandable = card.map && std::ranges::any_of(card.map->segments, &Segment::expandable);
+  absl::StrAppend(&advice, expandable ? "Expandable segments are already on."
+                                      : "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which lets the "
+                                        "allocator give back the free pages of a segment.");
+  if (card.map && !card.map->pinning.empty()) {
+    absl::StrAppend(&advice, expandable ? " Allocate" : " Or allocate", " the blocks of ",
+                    card.map->pinning.front().site.Label(),
+                    " before the short-lived ones around them, or move them to the CPU.");
+  }
+  return advice;
+}
+
+}  // namespace
+
+std::string ExplainVerdict(const CardOom& card) {
+  const CardFigures& figures = card.figures;
+  const std::string on_card = figures.device_free < 0 ? "an unknown amount" : FormatBytes(figures.device_free);
+  switch (card.verdict) {
+    case Verdict::kCapped:
+      return absl::StrCat("The card had room (", on_card, " free), so this process is capped: it had ",
+                          FormatBytes(figures.live), " in tensors and ", FormatBytes(figures.cached()), " cached.");
+    case Verdict::kFragmented:
+      return absl::StrCat("The card was fragmented, not full: ", FormatBytes(figures.cached()),
+                          " was free inside the allocator's segments",
+                          card.map ? ", in blocks of at most " + FormatBytes(card.map->largest_free_bytes) + "," : "",
+                          " and ", on_card, " outside them.");
+    case Verdict::kFull:
+      break;
+  }
+  if (LargerThanCard(figures)) {
+    return absl::StrCat("The request is larger than the whole card, which has ", FormatBytes(figures.capacity), ".");
+  }
+  return absl::StrCat("The card was full: only ", FormatBytes(figures.cached()),
+                      " was free inside the allocator's segments, and ", on_card, " outside them.");
+}
+
+std::string AdviseOn(const Oom& oom, bool native) {
+  switch (oom.cuda->verdict) {
+    case Verdict::kCapped:
+      return "Raise the limit that torch.cuda.set_per_process_memory_fraction or PYTORCH_CUDA_ALLOC_CONF sets.";
+    case Verdict::kFragmented:
+      return AdviseOnFragmented(*oom.cuda, native);
+    case Verdict::kFull:
+      break;
+  }
+  return AdviseOnFull(oom);
+}
+
+}  // namespace memtrace
