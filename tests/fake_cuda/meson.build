@@ -22,4 +22,6 @@ fake_libraries = [
   shared_library('cublas-fake', 'cublas.cc', link_with: fake_driver, kwargs: fake),
   shared_library('cupti-fake', 'cupti.cc', 'cupti_stubs.cc', link_with: fake_driver, kwargs: fake),
 ]
+fake_libraries += shared_module('extension', 'extension.c', link_with: fake_driver, kwargs: fake)
+static_library('abi-check', 'abi_check.cc', kwargs: fake)
 alias_target('fake-gpu', fake_libraries)
