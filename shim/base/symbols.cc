@@ -122,6 +122,13 @@ Definition FindSymbol(const char* name) { return Find(name, true); }
 
 void* FindNextSymbol(const char* name) { return Find(name, false).address; }
 
+void* FindSymbolIn(const dl_phdr_info& binary, const char* name) {
+  Search search{.name = name, .started = true, .found = {}};
+  dl_phdr_info copy = binary;
+  SearchBinary(&copy, sizeof copy, &search);
+  return search.found.address;
+}
+
 void ResolveSymbols() {
   for (SymbolEntry* entry = __start_memtrace_symbols; entry != __stop_memtrace_symbols; ++entry) {
     if (entry->address.load(std::memory_order_relaxed) == nullptr) entry->address = FindNextSymbol(entry->name);

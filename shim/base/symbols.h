@@ -13,6 +13,8 @@
 // Marks a Symbol for ResolveSymbols.
 #define MEMTRACE_SYMBOL [[gnu::section("memtrace_symbols"), gnu::used]] constinit
 
+struct dl_phdr_info;
+
 namespace memtrace::shim {
 
 struct Definition {
@@ -25,6 +27,9 @@ Definition FindSymbol(const char* name);
 
 // The first definition in a binary loaded after this library: the function that a hook stands in front of.
 void* FindNextSymbol(const char* name);
+
+// The definition in one binary, for a callback of dl_iterate_phdr.
+void* FindSymbolIn(const dl_phdr_info& binary, const char* name);
 
 // Looks up every MEMTRACE_SYMBOL now, because the lookup can hang in the child of a fork.
 void ResolveSymbols();

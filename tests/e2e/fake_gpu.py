@@ -24,8 +24,8 @@ def require(torch=True):
     """Skips the test where the stand-in is not built, or cannot carry this torch."""
     if not (FOLDER / "libcudart-fake.so").exists():
         pytest.skip("the stand-in GPU is not built: it needs the CUDA headers")
-    if torch and _torch_cuda_major() != "13":
-        pytest.skip("the stand-in GPU needs a CUDA 13 build of torch")
+    if torch and _torch_cuda_major() not in ("12", "13"):
+        pytest.skip("the stand-in GPU needs a CUDA 12 or 13 build of torch")
 
 
 def _on_stand_in(runner, folder, program, *arguments, memory="16GiB", count=1, overhead=0, env=None, **options):

@@ -26,7 +26,7 @@ static_assert(offsetof(AllocationProperties, location_id) == offsetof(CUmemAlloc
 template <std::size_t... kWidths, typename Result, typename... Arguments>
 constexpr bool Takes(Result (* /*function*/)(Arguments...)) {
   return sizeof(Result) == sizeof(Status) && ((sizeof(Arguments) == kWidths) && ...) &&  // NOLINT(bugprone-sizeof-*)
-         ((std::is_integral_v<Arguments> || std::is_pointer_v<Arguments>) && ...);
+         ((std::is_integral_v<Arguments> || std::is_pointer_v<Arguments>)&&...);
 }
 
 static_assert(Takes<4>(cudaSetDevice));

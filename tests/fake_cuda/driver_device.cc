@@ -12,7 +12,7 @@ extern "C" {
 CUresult cuInit(unsigned int /*Flags*/) { return Machine::Get().cards.empty() ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS; }
 
 CUresult cuDriverGetVersion(int* driverVersion) {
-  *driverVersion = CUDA_VERSION / 1000 * 1000 + 90;  // no older than any runtime of this major version
+  *driverVersion = 13090;  // no older than any runtime of CUDA 13
   return CUDA_SUCCESS;
 }
 
@@ -59,8 +59,21 @@ CUresult cuDeviceGetAttribute(int* pi, CUdevice_attribute attrib, CUdevice /*dev
       *pi = 108;
       break;
     case CU_DEVICE_ATTRIBUTE_WARP_SIZE:
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR:
       *pi = 32;
       break;
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z:
+      *pi = 64;
+      break;
+    case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK:
+    case CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR:
+      *pi = 65536;
+      break;
+    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:
+      *pi = 40 * kMiB;
+      break;
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X:
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y:
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
       *pi = 1024;
       break;

@@ -18,7 +18,7 @@ fake_driver = shared_library(
 )
 fake_libraries = [
   shared_library('nvidia-ml', 'nvml.cc', soversion: '1', link_with: fake_driver, kwargs: fake),
-  shared_library('cudart-fake', 'runtime.cc', 'runtime_stubs.cc', link_with: fake_driver, kwargs: fake),
+  shared_library('cudart-fake', 'runtime.cc', 'runtime_stubs.cc', 'runtime_versions.cc', link_with: fake_driver, kwargs: fake),
   shared_library('cublas-fake', 'cublas.cc', link_with: fake_driver, kwargs: fake),
   shared_library('cupti-fake', 'cupti.cc', 'cupti_stubs.cc', link_with: fake_driver, kwargs: fake),
 ]

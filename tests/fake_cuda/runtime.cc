@@ -4,8 +4,6 @@
 #include <dlfcn.h>
 
 #include <algorithm>
-#include <atomic>
-#include <cstdio>
 #include <cstring>
 #include <iterator>
 #include <string>
@@ -18,10 +16,6 @@ namespace fake_cuda {
 namespace {
 
 thread_local cudaError_t last_error = cudaSuccess;
-
-// One capture at a time, on one stream.
-std::atomic<cudaStream_t> capturing_stream;
-std::atomic<std::uint64_t> captures;
 
 // The two APIs number their errors alike.
 cudaError_t Result(CUresult result) {
@@ -43,12 +37,6 @@ bool OnDevice(const void* pointer) {
   Machine& machine = Machine::Get();
   const std::lock_guard lock(machine.mutex);
   return machine.Containing(Address(pointer)) != nullptr;
-}
-
-int Attribute(CUdevice_attribute attribute, int device) {
-  int value = 0;
-  cuDeviceGetAttribute(&value, attribute, device);
-  return value;
 }
 
 cudaError_t EntryPoint(const char* symbol, void** function, cudaDriverEntryPointQueryResult* status) {
@@ -117,33 +105,7 @@ cudaError_t cudaGetDevice(int* device) { return Store(device, std::max(CurrentDe
 cudaError_t cudaSetDevice(int device) { return Result(Bind(device)); }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attr, int device) {
-  return Store(value, Attribute(static_cast<CUdevice_attribute>(attr), device));
-}
-
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
-  *prop = {};
-  if (!Machine::Get().Has(device)) return Result(CUDA_ERROR_INVALID_DEVICE);
-  cuDeviceGetName(prop->name, sizeof prop->name, device);
-  cuDeviceGetUuid(&prop->uuid, device);
-  cuDeviceTotalMem(&prop->totalGlobalMem, device);
-  prop->major = Attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
-  prop->multiProcessorCount = Attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
-  prop->warpSize = Attribute(CU_DEVICE_ATTRIBUTE_WARP_SIZE, device);
-  prop->maxThreadsPerBlock = Attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, device);
-  prop->maxThreadsPerMultiProcessor = Attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, device);
-  prop->maxThreadsDim[0] = prop->maxThreadsDim[1] = prop->maxThreadsPerBlock;
-  prop->maxThreadsDim[2] = 64;
-  prop->maxGridSize[0] = Attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, device);
-  prop->maxGridSize[1] = prop->maxGridSize[2] = Attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y, device);
-  prop->sharedMemPerBlock = Attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, device);
-  prop->sharedMemPerBlockOptin = Attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, device);
-  prop->sharedMemPerMultiprocessor = prop->sharedMemPerBlockOptin;
-  prop->regsPerBlock = prop->regsPerMultiprocessor = 65536;
-  prop->maxBlocksPerMultiProcessor = 32;
-  prop->l2CacheSize = 40 * kMiB;
-  prop->unifiedAddressing = prop->memoryPoolsSupported = 1;
-  prop->pciBusID = Machine::Get().cards[device].number;
-  return cudaSuccess;
+  return Result(cuDeviceGetAttribute(value, static_cast<CUdevice_attribute>(attr), device));
 }
 
 cudaError_t cudaDeviceCanAccessPeer(int* canAccessPeer, int /*device*/, int /*peerDevice*/) {
@@ -286,41 +248,10 @@ cudaError_t cudaLaunchHostFunc(cudaStream_t /*stream*/, cudaHostFn_t fn, void* u
   return cudaSuccess;
 }
 
-// Graph capture, as far as it steers the caching allocator into a private pool.
+// Graphs.
 
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
   return Result(cuThreadExchangeStreamCaptureMode(reinterpret_cast<CUstreamCaptureMode*>(mode)));
-}
-
-cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
-  ++captures;
-  capturing_stream = stream;
-  return cudaSuccess;
-}
-
-cudaError_t cudaStreamEndCapture(cudaStream_t /*stream*/, cudaGraph_t* pGraph) {
-  capturing_stream = nullptr;
-  *pGraph = static_cast<cudaGraph_t>(NewHandle());
-  return cudaSuccess;
-}
-
-cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* pCaptureStatus) {
-  const bool active = stream != nullptr && stream == capturing_stream;
-  *pCaptureStatus = active ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
-  return cudaSuccess;
-}
-
-cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* captureStatus_out,
-                                     unsigned long long* id_out, cudaGraph_t* graph_out,
-                                     const cudaGraphNode_t** /*dependencies_out*/,
-#if CUDART_VERSION >= 13000
-                                     const cudaGraphEdgeData** /*edgeData_out*/,
-#endif
-                                     size_t* numDependencies_out) {
-  if (id_out != nullptr) *id_out = captures;
-  if (graph_out != nullptr) *graph_out = reinterpret_cast<cudaGraph_t>(&captures);
-  if (numDependencies_out != nullptr) *numDependencies_out = 0;
-  return cudaStreamIsCapturing(stream, captureStatus_out);
 }
 
 cudaError_t cudaGraphGetNodes(cudaGraph_t /*graph*/, cudaGraphNode_t* /*nodes*/, size_t* numNodes) {
