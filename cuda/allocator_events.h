@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "cuda/owner.h"
 
@@ -14,6 +15,7 @@ void OnCachedAlloc(int device, std::uint64_t reserved);
 Owner OwnerOfAllocatorMalloc(const void* call_site, std::uint64_t size, bool succeeded);
 
 // Records an OOM that the program is about to get, with the card's state and the verdict for stderr.
-void OnOom(int device, std::uint64_t requested);
+// `reserved` is PyTorch's own figure, where it gives one.
+void OnOom(int device, std::uint64_t requested, std::optional<std::uint64_t> reserved = std::nullopt);
 
 }  // namespace memtrace::cuda

@@ -13,10 +13,10 @@
 #include "cuda/driver_calls.h"
 #include "cuda/route.h"
 #include "shim/base/clock.h"
-#include "shim/base/notice.h"
 #include "shim/base/symbols.h"
 #include "shim/base/system.h"
 #include "shim/record.h"
+#include "shim/tracer.h"
 
 namespace memtrace::cuda::cupti {
 namespace {
@@ -41,14 +41,6 @@ decltype(&cuptiUnsubscribe) unsubscribe;
 
 #define MEMTRACE_FIND(name) reinterpret_cast<decltype(&(name))>(shim::FindNextSymbol(#name))
 
-bool SwitchedOff() {
-  const char* text = std::getenv("MEMTRACE_CUPTI");
-  const std::string_view value = text == nullptr ? "" : text;
-  if (value == "0") return true;
-  if (!value.empty() && value != "1") shim::Notice("MEMTRACE_CUPTI accepts 0 or 1; using 1");
-  return false;
-}
-
 // Nsight and compute-sanitizer bring their own copy of CUPTI, whose calls no hook sees.
 bool UnderAnotherTool() {
   for (const char* name : {"CUDA_INJECTION64_PATH", "NSYS_PROFILING_SESSION_ID", "NV_COMPUTE_PROFILER_PERFWORKS_DIR",
@@ -59,7 +51,7 @@ bool UnderAnotherTool() {
 }
 
 State Subscribe() {
-  if (SwitchedOff()) return State::kSwitchedOff;
+  if (!shim::tracer->settings.cupti) return State::kSwitchedOff;
   if (UnderAnotherTool()) return State::kTaken;
   const auto subscribe = MEMTRACE_FIND(cuptiSubscribe);
   const auto enable = MEMTRACE_FIND(cuptiEnableCallback);

@@ -17,7 +17,7 @@ class Call {
   explicit constexpr Call(const char* name) : name_(name) {}
 
   bool operator()(Arguments... arguments) {
-    if (address_ == nullptr) address_ = shim::FindNextSymbol(name_);
+    if (address_ == nullptr) address_ = shim::FindSymbol(name_).address;
     const auto function = reinterpret_cast<abi::Status (*)(Arguments...)>(address_.load());
     return function != nullptr && function(arguments...) == abi::kSuccess;
   }

@@ -67,7 +67,6 @@ void AddPinningSites(Contents& card, Lines& lines) {
     if (block.pins == 0) continue;
     if (total == nullptr || block.context != context) {
       context = block.context;
-      buffer.Clear();
       const auto site = shim::Text<256>::Of(shim::DescribeSite(context, buffer));
       total = std::find_if(totals.begin(), totals.end(), [&](const Total& t) { return t.site.view() == site.view(); });
       if (total == totals.end()) {
@@ -99,7 +98,7 @@ Lines Explain(const format::CardFigures& figures, Contents& card) {
     lines.Add(", context and other processes ", Bytes(rest), ", free ", Bytes(figures.device_free));
   }
   lines.Add('\n');
-  if (verdict == format::Verdict::kFragmented && HasSegments()) {
+  if (verdict == format::Verdict::kFragmented && HasSegments() && card.reserved == figures.reserved) {
     lines.Add("memtrace:   the largest free block inside a segment is ",
               Bytes(format::LargestFreeBlock(card.segments, card.blocks)), '\n');
     AddPinningSites(card, lines);
@@ -110,12 +109,13 @@ Lines Explain(const format::CardFigures& figures, Contents& card) {
 
 }  // namespace
 
-void OnOom(int device, std::uint64_t requested) {
+void OnOom(int device, std::uint64_t requested, std::optional<std::uint64_t> reserved) {
   if (InForkedChild()) return;
   const shim::KeepErrno keep;
   UpdateCard(device);
   Contents card = ContentsOf(device);
   format::CardFigures figures{static_cast<std::int64_t>(requested), card.live, card.reserved};
+  if (reserved) figures.reserved = static_cast<std::int64_t>(*reserved);
   if (const auto memory = driver::MemoryOf(device)) {
     shim::RecordDeviceMemory(device, memory->capacity - memory->free, memory->capacity);
     figures.device_free = static_cast<std::int64_t>(memory->free);

@@ -161,7 +161,10 @@ PageVector<BlockInfo> LiveBlocks(int device) {
   PageVector<BlockInfo> blocks;
   if (const Section section; section) {
     section.recorder().ledger().ForEachBlock([&](const Block& block) {
-      if (block.device == device) blocks.Push(InfoOf(block));
+      if (block.device != device) return;
+      BlockInfo info = InfoOf(block);
+      if (info.context != 0) info.flags = section.recorder().catalog().ContextOf(info.context).flags;
+      blocks.Push(info);
     });
   }
   return blocks;

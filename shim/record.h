@@ -20,6 +20,7 @@ struct BlockInfo {
   int device = format::kCpuDevice;
   Kind kind = Kind::kOwned;
   std::uint32_t context = 0;  // filled in by the queries below
+  std::uint8_t flags = 0;     // the context's; filled in by LiveBlocks
 };
 
 // Records a block with the calling thread's stack. A block is known by its address and its kind's gauge, so a segment

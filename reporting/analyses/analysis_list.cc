@@ -1,6 +1,7 @@
 // Every analysis, in the order in which they see events and finish.
 #include "reporting/analyses/analysis.h"
 #include "reporting/analyses/basics.h"
+#include "reporting/analyses/cards.h"
 #include "reporting/analyses/outline.h"
 #include "reporting/analyses/regions.h"
 #include "reporting/explain/explainer.h"
@@ -13,6 +14,7 @@ std::vector<std::unique_ptr<Analysis>> MakeAnalyses(const ProcessState& state) {
   analyses.push_back(MakePeaks(state));
   analyses.push_back(MakeOoms(state));
   analyses.push_back(MakeExplainer(state));
+  analyses.push_back(MakeCardAnalysis(state));
   analyses.push_back(MakeRegionAnalysis(state));
   analyses.push_back(MakeOutlineAnalysis(state));
   return analyses;
@@ -21,6 +23,7 @@ std::vector<std::unique_ptr<Analysis>> MakeAnalyses(const ProcessState& state) {
 void RunWholeRunAnalyses(Report& report) {
   FindGrowthOutsideTensors(report);
   CompareRanks(report);
+  MergeCards(report);
   MergeRegions(report);
 }
 

@@ -43,6 +43,7 @@ constexpr std::array kSettings = {
     Setting{"max-size", "SIZE", "MEMTRACE_MAX_SIZE", "Most disk for one process's trace. Default: 256MiB."},
     Setting{"heap", "", "MEMTRACE_HEAP", "Also sample malloc and mmap, to place memory that is not in tensors."},
     Setting{"fill", "zero|nan", "MEMTRACE_FILL", "Fill new CPU storage, to expose reads of uninitialised memory."},
+    Setting{"cupti", "on|off", "MEMTRACE_CUPTI", "Trace other libraries' GPU memory through CUPTI. Default: on."},
     Setting{"quiet", "", "MEMTRACE_QUIET", "Print nothing, not even the report, unless something went wrong."},
 };
 
@@ -74,12 +75,16 @@ void ApplySettings(const Arguments& arguments) {
   }
 }
 
-// What was already preloaded stays first, as a sanitizer's runtime must.
+// What was already preloaded stays first, as a sanitizer's runtime must. But hooks must come before CUDA's libraries.
 void Preload(const std::string& library) {
   std::vector<std::string> libraries = absl::StrSplit(Variable("LD_PRELOAD"), absl::ByAnyChar(" :"), absl::SkipEmpty());
   std::erase_if(libraries,
                 [](const std::string& path) { return std::filesystem::path(path).filename() == "libmemtrace.so"; });
-  libraries.push_back(library);
+  const auto is_cuda = [](const std::string& path) {
+    const std::string name = std::filesystem::path(path).filename();
+    return name.starts_with("libcuda") || name.starts_with("libcupti");
+  };
+  libraries.insert(std::find_if(libraries.begin(), libraries.end(), is_cuda), library);
   setenv("LD_PRELOAD", absl::StrJoin(libraries, ":").c_str(), 1);
 }
 

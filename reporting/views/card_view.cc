@@ -69,7 +69,9 @@ std::span<const T> First(const std::vector<T>& items, std::size_t rows) {
 }  // namespace
 
 void AddCardToJson(const DeviceUsage& device, Json& json) {
+  if (device.device != format::kCpuDevice) json["foreign_peak_bytes"] = device.gauge_peak(format::Gauge::kForeign);
   if (device.pinned_peak) {
+    json["pinned_peak_bytes"] = device.gauge_peak(format::Gauge::kPinned);
     Json& sites = json["pinned_sites"] = Json::array();
     for (const SiteUsage& usage : device.pinned_peak->sites) {
       sites.push_back({{"site", SiteToJson(usage.site)}, {"bytes", usage.bytes}, {"count", usage.count}});

@@ -3,6 +3,7 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "reporting/views/card_view.h"
 #include "reporting/views/explanation_view.h"
 #include "reporting/views/region_view.h"
 
@@ -101,6 +102,7 @@ Json DeviceToJson(const DeviceUsage& usage, Nanos start) {
     json["card"] = OrNull(usage.card);
     json["capacity_bytes"] = IfKnown(usage.capacity);
   }
+  AddCardToJson(usage, json);
   return json;
 }
 
@@ -161,20 +163,22 @@ Json ProcessToJson(const ProcessReport& process) {
 
 Json OomToJson(const Oom& oom, const Report& report, std::size_t process) {
   const ProcessInfo& info = report.processes[process].info;
-  return {{"device", oom.device},
-          {"requested_bytes", oom.requested_bytes},
-          {"live_bytes", oom.live_bytes},
-          {"site", SiteToJson(oom.site)},
-          {"process", process},
-          {"pid", info.pid},
-          {"rank", OrNull(info.rank)},
-          {"seconds", Seconds(oom.time - info.start_time)},
-          {"cause", oom.cause == format::OomCause::kLimit ? "limit" : "allocator"},
-          {"repeats", oom.repeats},
-          {"reserved_bytes", IfKnown(oom.reserved_bytes)},
-          {"device_free_bytes", IfKnown(oom.device_free_bytes)},
-          {"stack", StackToJson(oom.stack)},
-          {"live", oom.live ? HoldingToJson(*oom.live) : Json()}};
+  Json json = {{"device", oom.device},
+               {"requested_bytes", oom.requested_bytes},
+               {"live_bytes", oom.live_bytes},
+               {"site", SiteToJson(oom.site)},
+               {"process", process},
+               {"pid", info.pid},
+               {"rank", OrNull(info.rank)},
+               {"seconds", Seconds(oom.time - info.start_time)},
+               {"cause", oom.cause == format::OomCause::kLimit ? "limit" : "allocator"},
+               {"repeats", oom.repeats},
+               {"reserved_bytes", IfKnown(oom.reserved_bytes)},
+               {"device_free_bytes", IfKnown(oom.device_free_bytes)},
+               {"stack", StackToJson(oom.stack)},
+               {"live", oom.live ? HoldingToJson(*oom.live) : Json()}};
+  AddCardToJson(oom, json);
+  return json;
 }
 
 Json FindingToJson(const Finding& finding) {

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "reporting/util/text.h"
+#include "reporting/views/card_view.h"
 #include "reporting/views/explanation_view.h"
 #include "reporting/views/process_tables.h"
 #include "reporting/views/region_view.h"
@@ -136,6 +137,7 @@ class TextReport {
     Paragraph("  ", Ink::kPlain, what + ".");
     AddStack(oom.stack);
     if (oom.live) text_ += RenderHolding(*oom.live, rows_, terminal_);
+    text_ += RenderCard(oom, terminal_, options_.top.value_or(kFewestRows));
   }
 
   void AddFindings() {
@@ -214,6 +216,9 @@ class TextReport {
     if (const std::int64_t borrowed = usage.gauge_peak(format::Gauge::kBorrowed); borrowed > 0) {
       absl::StrAppend(&rest, "; ", FormatBytes(borrowed), " borrowed");
     }
+    if (const std::int64_t pinned = usage.gauge_peak(format::Gauge::kPinned); pinned > 0) {
+      absl::StrAppend(&rest, "; ", FormatBytes(pinned), " pinned");
+    }
     Line(terminal_.Paint(Ink::kBold, absl::StrCat(usage.name, " peak ", FormatBytes(peak.bytes))) + TerminalSafe(rest));
     if (!usage.peak_caveat.empty()) Paragraph("  ", Ink::kPlain, "This is a bound (" + usage.peak_caveat + ").");
     if (!in_full) return;
@@ -221,6 +226,7 @@ class TextReport {
     AddCategories(peak);
     text_ += RenderCategoryDetail(peak, terminal_);
     text_ += RenderHolding(peak, rows_, terminal_);
+    text_ += RenderCard(usage, terminal_, options_.top.value_or(kFewestRows));
   }
 
   void AddCategories(const Holding& holding) {

@@ -1,5 +1,6 @@
 #include "shim/hooks/reporter.h"
 
+#include "cuda/allocator_events.h"
 #include "shim/base/symbols.h"
 #include "shim/record.h"
 
@@ -9,7 +10,7 @@ constinit thread_local Reporter reporter;
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 void Reporter::reportMemoryUsage(void* pointer, std::int64_t size, std::size_t /*total_allocated*/,
-                                 std::size_t /*total_reserved*/, torch::Device device) {
+                                 std::size_t total_reserved, torch::Device device) {
   const std::optional<int> ordinal = torch::OrdinalOf(device);
   if (!ordinal) {
     RecordProblem(format::Severity::kUnseen, "Memory on devices other than the CPU and CUDA cards is not traced.");
@@ -17,6 +18,7 @@ void Reporter::reportMemoryUsage(void* pointer, std::int64_t size, std::size_t /
     RecordFree(Gauge::kTensors, pointer);
   } else if (device.type == torch::DeviceType::kCuda) {
     RecordAlloc(Kind::kOwned, *ordinal, pointer, static_cast<std::uint64_t>(size));
+    cuda::OnCachedAlloc(*ordinal, total_reserved);
   } else if (mapping != nullptr) {
     mapping->address = pointer;
     RecordShared(mapping->kind, pointer, static_cast<std::uint64_t>(size), mapping->identity);
@@ -32,7 +34,7 @@ void Reporter::reportOutOfMemory(std::int64_t size, std::size_t /*total_allocate
   if (!ordinal || size < 0) return;
   const auto requested = static_cast<std::uint64_t>(size);
   if (device.type == torch::DeviceType::kCuda) {
-    RecordOom({.device = *ordinal, .requested = requested, .reserved = static_cast<std::int64_t>(total_reserved)});
+    cuda::OnOom(*ordinal, requested, total_reserved);
   } else {
     RecordOom({.requested = requested,
                .cause = std::exchange(refused, false) ? format::OomCause::kLimit : format::OomCause::kAllocator});

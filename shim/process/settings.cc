@@ -80,6 +80,7 @@ Settings ReadSettings(bool unset_bad) {
   read("MEMTRACE_FILL", "zero, nan or off", [&](std::string_view text) {
     return Choose(text, settings.fill, {{"zero", Fill::kZero}, {"nan", Fill::kNan}, {"off", Fill::kOff}});
   });
+  read("MEMTRACE_CUPTI", "1 or 0", [&](std::string_view text) { return Switch(text, settings.cupti); });
   read("MEMTRACE_QUIET", "1 or 0", [&](std::string_view text) { return Switch(text, settings.quiet); });
   if (settings.out.empty()) settings.out.Add("memtrace-out");
   return settings;

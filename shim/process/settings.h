@@ -19,6 +19,7 @@ struct Settings {
   std::uint64_t max_size = std::uint64_t{256} << 20;
   bool heap = false;
   Fill fill = Fill::kOff;
+  bool cupti = true;
   bool quiet = false;
 };
 

@@ -2,9 +2,10 @@
 
 import json
 
+import pytest
+
 import fake_gpu
 import harness
-import pytest
 from harness import GIB, MIB
 
 PRELUDE = f"""
@@ -186,7 +187,9 @@ def test_pages_of_expandable_segments_can_be_pinned_too(tmp_path):
     (oom,) = run.report()["ooms"]
     assert oom["verdict"] == "fragmented"
     assert [oom["segments"]["count"], oom["segments"]["reserved_bytes"]] == run.printed
-    assert by_line(oom["segments"]["pinning_sites"], "pinned_free_bytes") == {run.line("pins"): run.printed[1] - 40 * MIB}
+    assert by_line(oom["segments"]["pinning_sites"], "pinned_free_bytes") == {
+        run.line("pins"): run.printed[1] - 40 * MIB
+    }
     assert "expandable_segments:True" not in oom["advice"]
 
 
@@ -256,7 +259,10 @@ def test_cupti_is_given_to_a_profiler_and_the_gap_is_reported(tmp_path):
     run = trace(tmp_path, source)
     report = run.report()
     assert run.printed == 4, "the profiler sees two calls begin and end"
-    assert by_line(report["devices"]["cuda:0"]["foreign_sites"]) == {run.line("before"): MIB, run.line("hooked"): 4 * MIB}
+    assert by_line(report["devices"]["cuda:0"]["foreign_sites"]) == {
+        run.line("before"): MIB,
+        run.line("hooked"): 4 * MIB,
+    }
     assert ["only until another tool" in problem for problem in report["problems"]] == [True]
     assert report["complete"]
 

@@ -1,4 +1,5 @@
 reporting_test_sources = files(
+  'cards_test.cc',
   'explain_test.cc',
   'growth_test.cc',
   'gate_test.cc',
