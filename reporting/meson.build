@@ -109,6 +109,9 @@ reporting_sources = files(
   'views/text_timeline.cc',
 )
 
+subdir('export')
+subdir('html')
+
 reporting_arguments = [
   # Aggregates are initialised by their leading or named fields, and the rest keep their defaults.
   '-Wno-missing-field-initializers',

@@ -10,6 +10,7 @@
 #include "reporting/gate/baseline.h"
 #include "reporting/gate/judge.h"
 #include "reporting/gate/views.h"
+#include "reporting/html/html_report.h"
 #include "reporting/util/files.h"
 #include "reporting/util/status.h"
 #include "reporting/util/terminal.h"
@@ -62,19 +63,21 @@ absl::StatusOr<std::optional<gate::Baseline>> BaselineFrom(const Arguments& argu
   return absl::NotFoundError(*path + ": the baseline is missing; record it with --update");
 }
 
-absl::StatusOr<Report> ReportFrom(const Arguments& arguments) {
+absl::StatusOr<ComparedSide> RunFrom(const Arguments& arguments) {
   MEMTRACE_ASSIGN_OR_RETURN(const ReportOptions options, ReportOptionsFrom(arguments));
-  absl::StatusOr<Report> report =
-      LoadReport(arguments.operands.empty() ? kDefaultRunFolder : arguments.operands[0], options);
-  if (!absl::IsNotFound(report.status())) return report;
+  absl::StatusOr<ComparedSide> side =
+      LoadSide(arguments.operands.empty() ? kDefaultRunFolder : arguments.operands[0], options);
+  if (!absl::IsNotFound(side.status())) return side;
   return absl::NotFoundError(
-      absl::StrCat(report.status().message(), ". No allocation was recorded there: did the preload take?"));
+      absl::StrCat(side.status().message(), ". No allocation was recorded there: did the preload take?"));
 }
 
+// Leaves the run in `side`, once it has been read.
 absl::StatusOr<gate::Comparison> JudgeAndUpdate(const Arguments& arguments, const gate::Policy& flags,
-                                                gate::CheckMode mode) {
+                                                gate::CheckMode mode, ComparedSide& side) {
   MEMTRACE_ASSIGN_OR_RETURN(const std::optional<gate::Baseline> baseline, BaselineFrom(arguments, mode));
-  MEMTRACE_ASSIGN_OR_RETURN(const Report report, ReportFrom(arguments));
+  MEMTRACE_ASSIGN_OR_RETURN(side, RunFrom(arguments));
+  const Report& report = side.report;
   const gate::Policy policy = baseline ? baseline->policy.OverriddenBy(flags) : flags;
   const gate::Measurement run =
       mode.regions_only ? gate::MeasureRegions(report) : gate::MeasureProcesses(report, policy);
@@ -98,12 +101,29 @@ absl::Status Annotate(const gate::Comparison& comparison, const Arguments& argum
   return absl::OkStatus();
 }
 
+// The run behind the baseline is only drawn, so the verdict does not depend on whether it is still there.
+absl::Status WritePage(gate::Comparison comparison, const Arguments& arguments, const ComparedSide& side) {
+  ComparedSide baseline{.name = arguments.Value("baseline").value_or("")};
+  if (const auto path = arguments.Value("baseline-run")) {
+    MEMTRACE_ASSIGN_OR_RETURN(const ReportOptions options, ReportOptionsFrom(arguments));
+    if (absl::StatusOr<ComparedSide> loaded = LoadSide(*path, options); loaded.ok()) {
+      baseline = *std::move(loaded);
+    } else {
+      comparison.notes.push_back(absl::StrCat("--baseline-run is not drawn: ", loaded.status().message()));
+      PrintNotice(comparison.notes.back());
+    }
+  }
+  return WriteComparisonPage(arguments, comparison, baseline, side);
+}
+
 absl::StatusOr<int> Check(const Arguments& arguments) {
   MEMTRACE_ASSIGN_OR_RETURN(const gate::CheckMode mode, ModeFrom(arguments));
   MEMTRACE_ASSIGN_OR_RETURN(const gate::Policy flags, PolicyFrom(arguments));
   MEMTRACE_ASSIGN_OR_RETURN(const std::size_t sites, SitesShown(arguments));
+  MEMTRACE_RETURN_IF_ERROR(CheckHtmlFlags(arguments));
   // Input that cannot be read is a verdict too, so that no output file still holds an earlier run's.
-  absl::StatusOr<gate::Comparison> judged = JudgeAndUpdate(arguments, flags, mode);
+  ComparedSide side;
+  absl::StatusOr<gate::Comparison> judged = JudgeAndUpdate(arguments, flags, mode, side);
   const gate::Comparison comparison =
       judged.ok()
           ? *std::move(judged)
@@ -112,6 +132,7 @@ absl::StatusOr<int> Check(const Arguments& arguments) {
   absl::Status shown = ShowComparison(comparison, arguments, sites);
   if (const auto path = arguments.Value("junit"))
     shown.Update(WriteFileAtomically(*path, gate::ComparisonJunit(comparison, sites)));
+  if (arguments.Has("html")) shown.Update(WritePage(comparison, arguments, side));
   shown.Update(Annotate(comparison, arguments));
   for (const std::string& reason : comparison.reasons) PrintNotice(reason);
   MEMTRACE_RETURN_IF_ERROR(shown);
@@ -142,6 +163,7 @@ Command CheckCommand() {
           {"include-workers", "", "Also gate the worker with the highest peak."},
           {"regions-only", "", "Gate only the regions that ran, even if the program has not ended."},
           {"junit", "FILE", "Also write JUnit XML."},
+          {"baseline-run", "RUN", "With --html: the run that the baseline was made from, for its timeline."},
       }),
       .examples = {"memtrace check --baseline memory.json",
                    "memtrace check --baseline memory.json --update --tolerance 2%",

@@ -7,6 +7,7 @@ Command RunCommand();
 Command ReportCommand();
 Command DiffCommand();
 Command CheckCommand();
+Command ExportCommand();
 Command LibCommand();
 Command DoctorCommand();
 Command SpansCommand();
@@ -17,6 +18,7 @@ std::vector<Command> Commands() {
       ReportCommand(),  //
       DiffCommand(),    //
       CheckCommand(),   //
+      ExportCommand(),  //
       LibCommand(),     //
       DoctorCommand(),  //
       SpansCommand(),   //

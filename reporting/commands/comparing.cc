@@ -13,6 +13,7 @@
 #include "reporting/gate/saved_report.h"
 #include "reporting/gate/views.h"
 #include "reporting/gate/wording.h"
+#include "reporting/html/html_report.h"
 #include "reporting/util/files.h"
 #include "reporting/util/status.h"
 #include "reporting/util/terminal.h"
@@ -35,14 +36,15 @@ std::vector<Flag> WithComparisonFlags(std::vector<Flag> flags) {
   flags.insert(flags.end(), {{"json", "", "Print JSON in place of text."},
                              {"markdown", "FILE", "Also write Markdown, for a pull-request comment or a job summary."},
                              {"top", "N", "Show N sites for each peak, or `all` (default 8)."}});
-  return WithOwnCodeFlags(std::move(flags));
+  return WithOwnCodeFlags(WithHtmlFlags(std::move(flags)));
 }
 
-absl::StatusOr<Report> LoadReport(const std::string& path, const ReportOptions& options) {
+absl::StatusOr<ComparedSide> LoadSide(const std::string& path, const ReportOptions& options) {
   MEMTRACE_ASSIGN_OR_RETURN(std::optional<Report> saved, gate::ReadIfSavedReport(path));
-  if (saved) return *std::move(saved);
-  MEMTRACE_ASSIGN_OR_RETURN(const Run run, OpenRunAloud({path}));
-  return BuildReport(run, options);
+  if (saved) return ComparedSide{.name = path, .report = *std::move(saved)};
+  MEMTRACE_ASSIGN_OR_RETURN(Run run, OpenRunAloud({path}));
+  MEMTRACE_ASSIGN_OR_RETURN(Report report, BuildReport(run, options));
+  return ComparedSide{path, std::move(run), std::move(report)};
 }
 
 absl::StatusOr<std::size_t> SitesShown(const Arguments& arguments) {

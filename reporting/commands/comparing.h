@@ -9,7 +9,7 @@
 #include "reporting/analyses/analysis.h"
 #include "reporting/commands/command.h"
 #include "reporting/gate/comparison.h"
-#include "reporting/model/report.h"
+#include "reporting/html/comparison_page.h"
 
 namespace memtrace {
 
@@ -17,7 +17,7 @@ namespace memtrace {
 std::vector<Flag> WithComparisonFlags(std::vector<Flag> flags);
 
 // From a trace file, a run's folder, a folder of runs or a saved report. `options` cannot apply to the last.
-absl::StatusOr<Report> LoadReport(const std::string& path, const ReportOptions& options);
+absl::StatusOr<ComparedSide> LoadSide(const std::string& path, const ReportOptions& options);
 
 // From --top.
 absl::StatusOr<std::size_t> SitesShown(const Arguments& arguments);

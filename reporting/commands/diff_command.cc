@@ -2,6 +2,7 @@
 #include "reporting/commands/reading.h"
 #include "reporting/gate/comparison.h"
 #include "reporting/gate/measurement.h"
+#include "reporting/html/html_report.h"
 #include "reporting/util/status.h"
 
 namespace memtrace {
@@ -13,10 +14,11 @@ absl::StatusOr<int> Diff(const Arguments& arguments) {
   }
   MEMTRACE_ASSIGN_OR_RETURN(const std::size_t sites, SitesShown(arguments));
   MEMTRACE_ASSIGN_OR_RETURN(const ReportOptions options, ReportOptionsFrom(arguments));
-  MEMTRACE_ASSIGN_OR_RETURN(const Report old_report, LoadReport(arguments.operands[0], options));
-  MEMTRACE_ASSIGN_OR_RETURN(const Report new_report, LoadReport(arguments.operands[1], options));
-  const gate::Measurement before = gate::MeasureDevices(old_report);
-  const gate::Measurement after = gate::MeasureDevices(new_report);
+  MEMTRACE_RETURN_IF_ERROR(CheckHtmlFlags(arguments));
+  MEMTRACE_ASSIGN_OR_RETURN(const ComparedSide old_side, LoadSide(arguments.operands[0], options));
+  MEMTRACE_ASSIGN_OR_RETURN(const ComparedSide new_side, LoadSide(arguments.operands[1], options));
+  const gate::Measurement before = gate::MeasureDevices(old_side.report);
+  const gate::Measurement after = gate::MeasureDevices(new_side.report);
 
   gate::Comparison comparison = gate::Compare(before, after);
   for (const auto& [name, side] : {std::pair("Old run: ", &before), std::pair("New run: ", &after)}) {
@@ -24,6 +26,7 @@ absl::StatusOr<int> Diff(const Arguments& arguments) {
     for (const std::string& note : side->notes) comparison.notes.push_back(name + note);
   }
   MEMTRACE_RETURN_IF_ERROR(ShowComparison(comparison, arguments, sites));
+  if (arguments.Has("html")) MEMTRACE_RETURN_IF_ERROR(WriteComparisonPage(arguments, comparison, old_side, new_side));
   return kExitOk;
 }
 

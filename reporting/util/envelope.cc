@@ -50,6 +50,7 @@ std::vector<std::int64_t> Envelope::Columns(Nanos from, Nanos to, std::size_t co
   std::vector<std::int64_t> columns(count);
   const double span = std::max(1.0, static_cast<double>(to) - static_cast<double>(from));
   const auto raise = [&](Nanos begin, Nanos end, std::int64_t level) {
+    if (end < from || begin > to) return;
     const auto column = [&](Nanos time) {
       const double share = std::clamp((static_cast<double>(time) - static_cast<double>(from)) / span, 0.0, 1.0);
       return std::min(static_cast<std::size_t>(share * static_cast<double>(count)), count - 1);

@@ -15,7 +15,7 @@ std::vector<StepSpan> StepSpans(const ProcessReport& process) {
     const bool last = i + 1 == rows.size();
     const std::int64_t next = last ? process.steps : rows[i + 1].first;
     spans.push_back({{rows[i].start, last ? process.step_detail.end : rows[i + 1].start},
-                     {rows[i].first + 1, std::max(rows[i].first + 1, next)}});
+                     {rows[i].first, std::max(rows[i].first, next - 1)}});
   }
   return spans;
 }
@@ -29,10 +29,10 @@ absl::StatusOr<StepRange> ParseStepRange(const std::string& flag, const std::str
   }
   const auto has_them = [&](const ProcessReport& process) { return TimeOfSteps(process, range).has_value(); };
   if (std::any_of(report.processes.begin(), report.processes.end(), has_them)) return range;
-  return absl::NotFoundError(
-      absl::StrCat(flag, " ", text, ": ",
-                   report.steps == 0 ? "the run has no steps"
-                                     : absl::StrCat("the trace has no such step; the run's are 1 to ", report.steps)));
+  return absl::NotFoundError(absl::StrCat(
+      flag, " ", text, ": ",
+      report.steps == 0 ? "the run has no steps"
+                        : absl::StrCat("the trace has no such step; the run's are 0 to ", report.steps - 1)));
 }
 
 std::optional<TimeSpan> TimeOfSteps(const ProcessReport& process, StepRange range) {

@@ -16,7 +16,7 @@ struct TimeSpan {
   Nanos to = 0;
 };
 
-// Steps count from 1 here, as people read them.
+// Both ends are in it. Steps count from 0.
 struct StepRange {
   std::int64_t first = 0;
   std::int64_t last = 0;

@@ -54,7 +54,8 @@ std::string RenderTimeline(const Report& report, const DeviceUsage& device, cons
   }
   const std::array<std::string, kRows> labels = {
       absl::StrCat(FormatBytes(own->peak.bytes), report.processes.size() > 1 ? " in " + process->Label() : ""),
-      absl::StrCat("over ", FormatDuration(outline.to - outline.from),
+      absl::StrCat(FormatDuration(outline.to - outline.from), " from ",
+                   FormatDuration(outline.from - report.StartOf(process->info.host)),
                    process->dropped_events > 0 ? ", thinned by the size cap" : "")};
   std::string text;
   for (int row = 0; row < kRows; ++row) {

@@ -1,0 +1,235 @@
+// The JSON trace events that Perfetto and chrome://tracing read, on the clock of torch.profiler's.
+#include <map>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "reporting/export/export.h"
+#include "reporting/export/windowed.h"
+#include "reporting/read/trace_size.h"
+#include "reporting/replay/replay.h"
+#include "reporting/sites/sites.h"
+#include "reporting/util/progress.h"
+#include "reporting/util/status.h"
+#include "reporting/util/text.h"
+
+namespace memtrace {
+namespace {
+
+using format::Gauge;
+
+// Threads that do not exist, for the spans. Linux's own ids stay below 2^22.
+constexpr std::int64_t kStepsThread = 1 << 23;
+constexpr std::int64_t kPidsPerHost = 1 << 24;
+
+// From 2.4 on, torch.profiler counts from the start of the present quarter of a mean year. Before, from 1970.
+Nanos ProfilerBase(const ProcessInfo& info) {
+  constexpr Nanos kQuarter = Nanos{7'889'238} * 1'000'000'000;
+  const std::vector<std::string> parts = absl::StrSplit(info.torch, '.');
+  std::pair version(0, 0);
+  const bool known =
+      parts.size() >= 2 && absl::SimpleAtoi(parts[0], &version.first) && absl::SimpleAtoi(parts[1], &version.second);
+  return known && version < std::pair(2, 4) ? 0 : info.start_unix / kQuarter * kQuarter;
+}
+
+std::string Quoted(const std::string& text) { return nlohmann::json(ValidUtf8(text)).dump(); }
+
+std::string Micros(Nanos time) {
+  const Nanos size = time < 0 ? -time : time;
+  return absl::StrCat(time < 0 ? "-" : "", size / 1000, ".", absl::Dec(size % 1000, absl::kZeroPad3));
+}
+
+// Writes one process's events.
+class EventWriter {
+ public:
+  EventWriter(OutputFile& out, const ProcessInfo& info, std::int64_t pid, Nanos base, std::int64_t& count)
+      : out_(out), pid_(pid), shift_(info.start_unix - base - info.start_time), count_(count) {}
+
+  // `fields` are JSON members.
+  void Write(const char* phase, Nanos time, const std::string& fields, std::int64_t thread = kStepsThread) {
+    out_.Write(absl::StrCat(count_++ == 0 ? "" : ",\n", R"({"ph":")", phase, R"(","pid":)", pid_, R"(,"tid":)",
+                            pid_ + thread, R"(,"ts":)", Micros(time + shift_), ",", fields, "}"));
+  }
+  void Counter(Nanos time, const std::string& name, std::int64_t bytes) {
+    Write("C", time, absl::StrCat(R"("name":")", name, R"(","args":{"bytes":)", bytes, "}"));
+  }
+  // Spans that may overlap. `fields` name one, and are the same at both ends.
+  static std::string Span(const char* category, const std::string& quoted_name, std::int64_t id) {
+    return absl::StrCat(R"("cat":")", category, R"(","name":)", quoted_name, R"(,"id2":{"local":"0x)", absl::Hex(id),
+                        "\"}");
+  }
+
+ private:
+  OutputFile& out_;
+  std::int64_t pid_;
+  Nanos shift_;
+  std::int64_t& count_;
+};
+
+const char* GaugeName(Gauge gauge) {
+  constexpr std::array<const char*, format::kGaugeCount> kNames = {
+      "tensors", "gated", "borrowed", "reserved", "pinned", "other libraries", "sampled heap"};
+  return kNames[static_cast<std::size_t>(gauge)];
+}
+
+class PerfettoObserver final : public WindowedObserver {
+ public:
+  // `sites` is of an earlier replay, so it knows every context from the start.
+  PerfettoObserver(const ProcessState& state, const Window& window, const ExportJob& job, Sites& sites,
+                   EventWriter& writer)
+      : WindowedObserver(state, window), job_(job), sites_(sites), writer_(writer) {}
+
+  void OnOom(const OomEvent& oom) override {
+    if (!InWindow() || !Chosen(oom.device)) return;
+    writer_.Write("i", oom.time,
+                  absl::StrCat(R"("s":"p","cat":"oom","name":"out of memory on )", DeviceName(oom.device),
+                               R"(","args":{"requested_bytes":)", oom.requested, R"(,"live_bytes":)", oom.live, ",",
+                               NamesOf(oom.context).arguments, "}"));
+  }
+
+  void OnOpening(const Opening& opening) override {
+    WindowedObserver::OnOpening(opening);
+    if (opening.gap == nullptr || !InWindow()) return;
+    const std::string span = EventWriter::Span("gap", R"("not in the trace")", 0);
+    writer_.Write("b", opening.gap->begin, span);
+    writer_.Write("e", opening.gap->end, span);
+  }
+
+  void OnMemory(const MemorySample& sample) override {
+    if (sample.anon < 0 || !InWindow()) return;
+    writer_.Counter(state().now.time, "RSS",
+                    sample.anon + std::max<std::int64_t>(sample.file, 0) + std::max<std::int64_t>(sample.shared, 0));
+  }
+
+  void OnRegionEnd(const Region& region) override {
+    if (InWindow()) WriteRegion(region, state().now.time);
+  }
+
+ private:
+  struct Names {
+    std::string site;  // quoted
+    std::string arguments;
+  };
+  struct Counter {
+    std::int64_t bytes = 0;
+    std::int64_t written = 0;
+  };
+
+  [[nodiscard]] bool Chosen(int device) const { return !job_.device || DeviceName(device) == *job_.device; }
+  [[nodiscard]] bool HasSpan(const Block& block) const { return block.is_tensor() && block.size >= job_.min_size; }
+
+  const Names& NamesOf(ContextId context) {
+    Names& names = names_[context];
+    if (!names.site.empty()) return names;
+    // A running process may have defined it since.
+    const Site site = context < sites_.state().definitions.contexts.size() ? sites_.Of(context) : Site::Unknown();
+    names.site = Quoted(absl::StrCat(DeviceName(state().context(context).device), " ", site.Label()));
+    names.arguments = absl::StrCat(R"("site":)", Quoted(site.Label()), R"(,"function":)", Quoted(site.function),
+                                   site.via ? absl::StrCat(R"(,"via":)", Quoted(site.via->Label())) : "");
+    return names;
+  }
+
+  std::string SpanOf(const Lifetime& lifetime) {
+    return EventWriter::Span("block", NamesOf(lifetime.block.context).site, lifetime.serial);
+  }
+
+  void Enter(const Lifetime& lifetime, Nanos time) override {
+    const Block& block = lifetime.block;
+    if (!Chosen(block.device)) return;
+    counters_[{block.device, block.gauge()}].bytes += block.size;
+    if (!HasSpan(block)) return;
+    const std::string span = SpanOf(lifetime);
+    writer_.Write("b", time,
+                  absl::StrCat(span, R"(,"args":{"bytes":)", block.size, ",", NamesOf(block.context).arguments,
+                               block.grouped ? absl::StrCat(R"(,"blocks":)", block.count) : "", "}"));
+  }
+
+  void Leave(const Lifetime& lifetime, Nanos time) override {
+    const Block& block = lifetime.block;
+    if (!Chosen(block.device)) return;
+    counters_[{block.device, block.gauge()}].bytes -= block.size;
+    if (HasSpan(block)) writer_.Write("e", time, SpanOf(lifetime));
+  }
+
+  void Settle(Nanos time) override {
+    for (auto& [key, counter] : counters_) {
+      if (counter.bytes == counter.written) continue;
+      counter.written = counter.bytes;
+      writer_.Counter(time, absl::StrCat(DeviceName(key.first), " ", GaugeName(key.second)), counter.bytes);
+    }
+  }
+
+  void Close(Nanos time) override {
+    ForEachUnderWay([&](const Lifetime& lifetime) { Leave(lifetime, time); });
+    for (const Region& region : state().open_regions) WriteRegion(region, time);
+  }
+
+  void WriteRegion(const Region& region, Nanos end) {
+    if (region.name.empty()) return;
+    const std::string span = EventWriter::Span("region", Quoted(region.name), region.id);
+    writer_.Write("b", region.begin, span);
+    writer_.Write("e", end, span);
+  }
+
+  const ExportJob& job_;
+  Sites& sites_;
+  EventWriter& writer_;
+  SideTable<Names> names_;
+  std::map<std::pair<int, Gauge>, Counter> counters_;
+};
+
+absl::Status WriteProcess(const ExportJob& job, std::size_t index, EventWriter& writer, Progress& progress) {
+  const ProcessReport& process = job.report.processes[index];
+  WindowedObserver::Window window;
+  if (job.steps) {
+    window.time = TimeOfSteps(process, *job.steps);
+    if (!window.time) return absl::OkStatus();
+  }
+  const std::string name = absl::StrCat(process.Label(), job.report.hosts.size() > 1 ? " on " + process.info.host : "");
+  const Nanos start = process.info.start_time;
+  writer.Write("M", start, absl::StrCat(R"("name":"process_name","args":{"name":)", Quoted(name), "}"));
+  writer.Write("M", start, R"("name":"thread_name","args":{"name":"steps"})");
+  for (const StepSpan& step : StepSpans(process)) {
+    if (job.steps && !step.steps.Overlaps(*job.steps)) continue;
+    const auto [first, last] = step.steps;
+    const std::string label = first == last ? absl::StrCat("step ", first) : absl::StrCat("steps ", first, "-", last);
+    writer.Write("X", step.from,
+                 absl::StrCat(R"("cat":"step","name":")", label, R"(","dur":)", Micros(step.to - step.from)));
+  }
+
+  Replay definitions(job.run.processes[index], &progress);
+  MEMTRACE_RETURN_IF_ERROR(definitions.ToEnd());
+  Sites sites(definitions.state(), job.own_code);
+  Replay replay(job.run.processes[index], &progress);
+  PerfettoObserver observer(replay.state(), window, job, sites, writer);
+  replay.Attach(observer);
+  return replay.ToEnd();
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> ExportPerfetto(const ExportJob& job, OutputFile& out) {
+  const Nanos base = ProfilerBase(job.report.processes[job.processes.front()].info);
+  out.Write(absl::StrCat(R"({"displayTimeUnit":"ms","baseTimeNanoseconds":)", base, R"(,"traceEvents":[)", "\n"));
+  std::int64_t to_read = 0;
+  for (const std::size_t index : job.processes) to_read += 2 * StoredBytes(job.run.processes[index]);
+  Progress progress(to_read);
+  std::int64_t count = 0;
+  std::set<std::int64_t> pids;
+  for (const std::size_t index : job.processes) {
+    const ProcessInfo& info = job.report.processes[index].info;
+    // The real pid puts the tracks beside torch.profiler's. Another host or an exec may have used it already.
+    std::int64_t pid = info.pid;
+    while (!pids.insert(pid).second) pid += kPidsPerHost;
+    EventWriter writer(out, info, pid, base, count);
+    MEMTRACE_RETURN_IF_ERROR(WriteProcess(job, index, writer, progress));
+  }
+  out.Write("\n]}\n");
+  constexpr std::int64_t kHeavy = 5'000'000;
+  return absl::StrCat(Counted(count, "trace event"),
+                      count > kHeavy ? "; if that is too much for the viewer, use --steps or --min-size" : "");
+}
+
+}  // namespace memtrace

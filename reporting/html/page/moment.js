@@ -1,0 +1,119 @@
+// What is alive at the selected moment: a flame graph, and a table of sites that opens into whole stacks.
+
+function frameLine(frame) {
+  if (frame.native) return el("div.code.muted", null, `${frame.function} (${frame.file})`);
+  return el(frame.own ? "div.frame.code" : "div.frame.code.library", null,
+            el("span", null, `${place(frame)} in ${frame.function}`), el("span", null, frame.source));
+}
+
+/** A stack, outermost first. Each run of library frames folds into one line that opens. */
+function stackNode(run, stack, showLibraries) {
+  const frames = framesOf(run, stack);
+  const lines = [];
+  for (let i = 0, end; i < frames.length; i = end) {
+    for (end = i + 1; !frames[i].own && end < frames.length && !frames[end].own;) end++;
+    const part = frames.slice(i, end);
+    if (frames[i].own || showLibraries) {
+      lines.push(part.map(frameLine));
+    } else {
+      const last = part.findLast((frame) => !frame.native);
+      const ending = end === frames.length && last ? `, down to ${last.function} (${shortPlace(last)})` : "";
+      lines.push(el("details", null, el("summary.note", null, plural(part.length, "library frame") + ending), part.map(frameLine)));
+    }
+  }
+  return el("div.stack", null, lines.length ? lines : el("span.muted", null, "No stack was recorded."));
+}
+
+class MomentPanel {
+  constructor() {
+    this.heading = el("h2.moment", {"aria-live": "polite"});
+    this.caption = el("span.note.grow");
+    this.search = el("input", {type: "search", placeholder: "Search files, functions, source", "aria-label": "Search stacks", oninput: () => this.draw()});
+    this.libraries = el("input", {type: "checkbox", onchange: () => this.draw()});
+    this.found = el("p.note", {"aria-live": "polite"});
+    this.flame = new Flame();
+    const siteOf = (row) => this.run.sites[row.site];
+    const categoryOf = (row) => indexOfLargest(row.categories);
+    this.table = new Table([
+      bytesColumn("Bytes", (row) => row.bytes),
+      {title: "Share", width: "130px", cell: (row) => el("div.meter", null, categoryBar(this.run, row.categories, this.total), el("span", null, formatShare(row.bytes, this.total)))},
+      countColumn("Blocks", (row) => row.count),
+      textColumn("Category", (row) => this.run.categories[categoryOf(row)] + (row.categories[categoryOf(row)] < row.bytes ? " +" : ""), "116px"),
+      {title: "Site", width: "20%", key: (row) => siteLabel(siteOf(row)), cell: (row, toggle) => toggle(siteLabel(siteOf(row)))},
+      textColumn("Function", (row) => siteOf(row).function, "13%"),
+      sourceColumn(siteOf),
+    ], {name: "Sites", sortBy: 0, id: (row) => siteOf(row), detail: (row) => this.drawStacks(row.entries)});
+    this.node = el("section.panel", {id: "moment"},
+                   el("div.bar", null, this.heading, this.caption, el("label", null, this.libraries, " Library frames"), this.search),
+                   this.flame.node, this.found, this.table.node);
+  }
+
+  showMoment(series, moment, prefix = "") {
+    const oom = series.ooms.includes(moment);
+    const name = moment === series.peak ? " at the peak" : oom ? " at the OOM" : "";
+    const standsFor = series.kind[moment] === HIGHEST && !name ? "; the highest moment of its stretch" : "";
+    this.show(series.run, series.aliveAt(moment), prefix, name, series.when(moment) + standsFor);
+  }
+
+  /** For a process that has no timeline in this file. */
+  showPeak(run, track, prefix = "") {
+    const alive = track.peak_holders.map(([holder, bytes, count]) => ({holder: run.holders[holder], bytes, count}));
+    this.show(run, alive, prefix, " at the peak", formatTime(track.peak_time));
+  }
+
+  show(run, alive, prefix, name, when) {
+    Object.assign(this, {run, alive, total: sum(alive.map((entry) => entry.bytes))});
+    fill(this.heading, prefix, bytesNode(this.total), ` alive${name}`);
+    fill(this.caption, `${plural(sum(alive.map((entry) => entry.count)), "block")} at ${when}`);
+    this.draw();
+  }
+
+  /** Whether an entry has the search's words in its category or in any frame of its stacks. */
+  matcher() {
+    const {run} = this;
+    const words = this.search.value.toLowerCase().split(/\s+/).filter(Boolean);
+    const textOf = (frame) => (frame.text ??= `${place(frame)} ${frame.function} ${frame.source}`.toLowerCase());
+    return ({holder}) => words.every((word) => run.categories[holder.category].includes(word) ||
+      textOf(run.sites[holder.site]).includes(word) ||
+      [holder.stack, holder.origin].some((stack) => framesOf(run, stack).some((frame) => textOf(frame).includes(word))));
+  }
+
+  draw() {
+    const {run, alive} = this;
+    const matching = new Set(alive.filter(this.matcher()));
+    this.flame.show(run, alive, this.libraries.checked, (entry) => matching.has(entry));
+    const rows = new Map();
+    for (const entry of matching) {
+      const {site, category} = entry.holder;
+      if (!rows.has(site)) rows.set(site, {site, bytes: 0, count: 0, categories: run.categories.map(() => 0), entries: []});
+      const row = rows.get(site);
+      row.bytes += entry.bytes;
+      row.count += entry.count;
+      row.categories[category] += entry.bytes;
+      row.entries.push(entry);
+    }
+    const searching = this.search.value.trim() !== "";
+    const matched = sum([...matching].map((entry) => entry.bytes));
+    fill(this.found, searching && `${formatBytes(matched)} (${formatShare(matched, this.total)}) has that in its stack.`);
+    this.table.empty = searching ? "No stack matches." : "No tensor is alive.";
+    this.table.show([...rows.values()]);
+  }
+
+  drawStacks(entries, shown = 3) {
+    const {run} = this;
+    const libraries = this.libraries.checked;
+    const sorted = [...entries].sort((a, b) => b.bytes - a.bytes);
+    const node = el("div", null, sorted.slice(0, shown).map(({holder, bytes, count}) => [
+      el("h3", null, swatch(categoryColour(run, holder.category)), `${formatBytes(bytes)} in ${plural(count, "block")}, ${run.categories[holder.category]}`),
+      stackNode(run, holder.stack, libraries),
+      holder.earlier === 1 && el("p.note", null, "The C++ frames were taken for an earlier block of this Python stack and size class."),
+      holder.origin >= 0 && [el("p.note", null, "Allocated in backward, for the forward operation at:"), stackNode(run, holder.origin, libraries)],
+    ]), sorted.length > shown && link(`Show more stacks (${formatCount(sorted.length - shown)} left)`, () => {
+      const longer = this.drawStacks(entries, shown + 20);
+      node.replaceWith(longer);
+      longer.tabIndex = -1;
+      longer.focus({preventScroll: true});
+    }));
+    return node;
+  }
+}

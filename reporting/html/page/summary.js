@@ -1,0 +1,56 @@
+// The top of the page: findings in sentences, and the peak of each device.
+
+const FIRST_FINDINGS = 4;
+
+function headerNode(title, subtitle, ...extras) {
+  const root = document.documentElement;
+  const toggle = button("", () => setTheme(root.dataset.theme !== "dark"));
+  const setTheme = (dark) => {
+    root.dataset.theme = dark ? "dark" : "light";
+    toggle.textContent = dark ? "Light" : "Dark";
+    toggle.setAttribute("aria-label", `Switch to the ${dark ? "light" : "dark"} theme`);
+    dispatchEvent(new Event("themechange"));
+  };
+  const system = matchMedia("(prefers-color-scheme: dark)");
+  system.addEventListener("change", () => setTheme(system.matches));
+  setTheme(system.matches);
+  return el("header", null, el("h1", null, title), el("code.grow.clip", {title: subtitle}, subtitle), extras, toggle);
+}
+
+/** items: [{tag, tone, content}]. Those past the first few fold away. */
+function sentenceList(items) {
+  const list = (part) => el("ul.findings", null, part.map(({tag, tone, content}) =>
+    el("li", null, el(tone ? `span.tag.${tone}` : "span.tag", null, tag), el("p", null, content))));
+  const first = items.length > FIRST_FINDINGS + 1 ? FIRST_FINDINGS : items.length;
+  return [list(items.slice(0, first)),
+          items.length > first && el("details.more", null, el("summary.note", null, `${items.length - first} more`), list(items.slice(first)))];
+}
+
+function findingsPanel(run, explorer) {
+  const source = (site) => run.sites[site]?.source && [el("br"), el("code.muted", null, run.sites[site].source)];
+  const items = run.findings.map((finding) => ({
+    tag: finding.kind === "oom" ? "OOM" : finding.kind.replaceAll("_", " "),
+    tone: ["oom", "leak", "outside_tensors"].includes(finding.kind) ? "bad" : null,
+    content: [finding.message, " ", finding.oom && link("Show", () => explorer.showOom(finding.oom)), source(finding.site)],
+  }));
+  const problems = run.problems.map((problem) => ({tag: run.complete ? "not seen" : "incomplete", tone: run.complete ? "quiet" : "bad", content: problem}));
+  problems.push(...run.notes.map((note) => ({tag: "note", tone: "quiet", content: note})));
+  if (items.length + problems.length === 0) items.push({tag: "empty", tone: "quiet", content: "No tensor was recorded."});
+  return el("section.panel", {id: "findings"}, el("h2", null, "Findings"),
+            sentenceList(run.complete ? [...items, ...problems] : [...problems.slice(0, 1), ...items, ...problems.slice(1)]));
+}
+
+function devicesPanel(run) {
+  const extra = (label, bytes) => bytes > 0 && `${label} ${formatBytes(bytes)}`;
+  return el("section.panel.devices", {id: "devices", tabindex: run.devices.length > 3 ? 0 : null},
+    el("h2", null, run.processes.length > 1 ? `Peak per device, ${run.hosts > 1 ? "highest host" : "all processes together"}` : "Peak per device"),
+    run.devices.map((device) => {
+      const top = indexOfLargest(device.categories);
+      return el("div.device", {"data-device": device.name},
+        el("div.bar", null, el("b.grow", null, device.name), device.bound && el("span.muted", null, "at most"), bytesNode(device.peak_bytes, "span.figure")),
+        categoryBar(run, device.categories, sum(device.categories)),
+        el("p.note", null, [device.categories[top] > 0 && `${formatShare(device.categories[top], sum(device.categories))} ${run.categories[top]}`,
+          plural(device.allocations, "allocation"), extra("reserved", device.reserved_peak_bytes),
+          extra("borrowed", device.borrowed_peak_bytes)].filter(Boolean).join(" · ")));
+    }));
+}
