@@ -3,14 +3,16 @@
 // into every process, with its start-up work. The linker's --wrap sends every reference here.
 #include <unwind.h>
 
+#include <cstdint>
+
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the ABI's names
 extern "C" {
 
-_Unwind_Reason_Code __gcc_personality_v0(int, _Unwind_Action, _Unwind_Exception_Class, _Unwind_Exception*,
-                                         _Unwind_Context*);
+// In a conda environment <unwind.h> is libunwind's, which has no name for the exception class's type.
+_Unwind_Reason_Code __gcc_personality_v0(int, _Unwind_Action, std::uint64_t, _Unwind_Exception*, _Unwind_Context*);
 
 [[gnu::visibility("hidden")]] _Unwind_Reason_Code __wrap___gxx_personality_v0(int version, _Unwind_Action actions,
-                                                                              _Unwind_Exception_Class type,
+                                                                              std::uint64_t type,
                                                                               _Unwind_Exception* exception,
                                                                               _Unwind_Context* context) {
   return __gcc_personality_v0(version, actions, type, exception, context);
