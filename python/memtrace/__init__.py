@@ -2,6 +2,8 @@
 
 Tracing needs none of this: ``memtrace run -- python train.py`` works on an unmodified script. ``step`` and ``region``
 do nothing in a program that is not being traced, so they can stay in production code.
+
+PYTEST_DONT_REWRITE: pytest would otherwise warn when this package was imported before it.
 """
 
 from memtrace._command import get_include

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import shutil
 import signal
-import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from subprocess import PIPE, Popen  # Bound now, as a test may have replaced them when the plugin needs them.
 from typing import NoReturn
 
 from memtrace._errors import MemtraceError
@@ -17,6 +18,7 @@ _PACKAGE = Path(os.path.abspath(__file__)).parent
 _CHECKOUT = _PACKAGE.parent.parent
 
 
+@functools.cache
 def locate() -> Path:
     """The command that was installed or built with this package, or else the one on ``PATH``."""
     for prefix in _PACKAGE.parents:
@@ -36,22 +38,23 @@ def get_include() -> str:
     return str(installed if installed.is_dir() else _CHECKOUT / "include")
 
 
-def run(arguments: Sequence[str], allowed: Sequence[int] = (0,)) -> bytes:
+def run(arguments: Sequence[str], allowed: Sequence[int] = (0,), given: bytes = b"") -> bytes:
     """Returns the command's output. Raises its own message if it gives none, or a status outside `allowed`."""
     command = locate()
     try:
-        result = subprocess.run([str(command), *arguments], stdin=subprocess.DEVNULL, capture_output=True, check=False)
+        with Popen([str(command), *arguments], stdin=PIPE, stdout=PIPE, stderr=PIPE) as process:
+            output, errors = process.communicate(given)
     except OSError as error:
         raise MemtraceError(f"cannot run {command}: {error.strerror}") from error
-    if result.returncode not in allowed or not result.stdout:
-        message = result.stderr.decode(errors="replace").strip().removeprefix("memtrace: ")
-        raise MemtraceError(message or f"{command} {arguments[0]} ended with status {result.returncode}")
-    return result.stdout
+    if process.returncode not in allowed or not output:
+        message = errors.decode(errors="replace").strip().removeprefix("memtrace: ")
+        raise MemtraceError(message or f"{command} {arguments[0]} ended with status {process.returncode}")
+    return output
 
 
-def library() -> str:
-    """The shim's path, in a form that ``LD_PRELOAD`` accepts."""
-    return os.fsdecode(run(["lib"]).removesuffix(b"\n"))
+def preload() -> str:
+    """What ``LD_PRELOAD`` must be for a traced process: the shim, and what it holds now."""
+    return os.fsdecode(run(["lib", "--keep"]).removesuffix(b"\n"))
 
 
 def replace_process(program: str, arguments: Sequence[str], environment: Mapping[str, str]) -> NoReturn:

@@ -47,6 +47,7 @@ def _region_rows(report: Report) -> list[tuple[str, str, str]]:
         (format_size(figures.own_peak_bytes), region.name, device)
         for region in report.regions
         for device, figures in region.devices.items()
+        if figures.own_peak_bytes
     ][:_SHOWN]
 
 

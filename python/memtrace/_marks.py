@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Generator
@@ -19,10 +20,18 @@ def is_tracing() -> bool:
     return _shim.LIBRARY is not None
 
 
+def _is_recorded() -> bool:
+    """False while ``torch.compile`` reads the caller: a call into the library would split the graph there."""
+    if _shim.LIBRARY is None:
+        return False
+    compiler: Any = sys.modules.get("torch.compiler")
+    return not (hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling())
+
+
 def step() -> None:
     """Marks the end of a step. Reports then count these marks and no longer infer steps."""
-    if _shim.LIBRARY is not None:
-        _shim.LIBRARY.memtrace_mark_step()
+    if _is_recorded():
+        _shim.mark_step()
 
 
 class region:
@@ -39,11 +48,11 @@ class region:
         self._open: dict[int, list[int]] = {}  # By thread, since one object may be entered by several, or again.
 
     def __enter__(self) -> None:
-        if _shim.LIBRARY is not None:
+        if _is_recorded():
             self._open.setdefault(threading.get_ident(), []).append(_shim.begin_span(self.name))
 
     def __exit__(self, *exception: object) -> None:
-        if _shim.LIBRARY is None:
+        if not _is_recorded():
             return
         # A generator can be resumed by another thread than the one that entered the region.
         for spans in (self._open.get(threading.get_ident()), *self._open.copy().values()):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import os
+import re
 
 from memtrace import _display, _shim
 from memtrace._errors import MemtraceError, NotTracingError
@@ -42,32 +44,40 @@ class Measurement:
     """What `measure` returns. Its figures can be read once the ``with`` block has ended."""
 
     def __init__(self) -> None:
+        self._pid = 0
         self._span: Span | None = None
         self._devices: dict[str, DeviceMeasurement] | None = None
 
     def __enter__(self) -> Measurement:
         if self._span is not None:
             raise MemtraceError("a measurement is used once; call memtrace.measure() again")
+        self._pid = os.getpid()
         self._span = Span("")  # Reports leave out spans that have no name.
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._span is not None:
+        if self._span is not None and self._pid == os.getpid():
             self._span.end()
             self._devices = {device: DeviceMeasurement(self._span, device) for device in self._span.peaks}
 
     @property
     def devices(self) -> dict[str, DeviceMeasurement]:
-        """The CPU, and each card that the process has used."""
+        """The CPU, and each card that held a tensor during the block."""
         if self._devices is None:
-            raise MemtraceError("a measurement has figures only after its `with` block has ended")
+            raise MemtraceError("a measurement has figures only after its `with` block, in the process that began it")
         return self._devices
 
     def __getitem__(self, device: object) -> DeviceMeasurement:
-        """By name or ``torch.device``."""
-        if str(device) not in self.devices:
-            raise KeyError(f"{device} is not one of this process's devices: {', '.join(self.devices)}")
-        return self.devices[str(device)]
+        """By name or ``torch.device``. ``"cuda"`` is the card with the highest peak."""
+        name = str(device)
+        if name in self.devices:
+            return self.devices[name]
+        if not re.fullmatch(r"cuda(:\d+)?", name):
+            raise KeyError(f"{name} is not a device such as cpu, cuda or cuda:0")
+        cards = [each for each in self.devices.values() if each.device.startswith(f"{name}:")]
+        if not cards:
+            raise KeyError(f"{name} held no tensor during this block; these did: {', '.join(self.devices)}")
+        return max(cards, key=lambda card: card.peak_bytes)
 
     @property
     def peak_bytes(self) -> int:

@@ -46,6 +46,11 @@ def _find() -> ctypes.CDLL | None:
 LIBRARY = _find() if os.name == "posix" else None
 
 
+def mark_step() -> None:
+    if LIBRARY is not None:
+        LIBRARY.memtrace_mark_step()
+
+
 def begin_span(name: str) -> int:
     """Returns the span's number in this process's trace, or 0 if nothing is being recorded."""
     if LIBRARY is None:
@@ -59,7 +64,7 @@ def end_span(number: int) -> None:
 
 
 def end_measured_span(number: int) -> dict[str, Peak]:
-    """Ends a span and returns its figures: always the CPU's, and those of each card that the process has used."""
+    """Ends a span and returns its figures: always the CPU's, and those of each card that held a tensor."""
     peaks = (_RegionPeak * _MAX_DEVICES)()
     count = 0 if LIBRARY is None else LIBRARY.memtrace_mark_region_end(number, peaks, _MAX_DEVICES)
     figures = {"cpu": Peak(0, 0, 0)}

@@ -11,6 +11,8 @@ from memtrace import _command, _shim
 from memtrace._errors import MemtraceError, NotTracingError
 from memtrace._model import SiteBytes
 
+_Peak = Literal["peak_sites", "own_sites"]
+
 
 class Span:
     """Begins when it is made."""
@@ -26,11 +28,15 @@ class Span:
         self.peaks = _shim.end_measured_span(self._number)
         self.trace_prefix = _shim.trace_prefix()
 
-    def sites(self, device: str, key: Literal["peak_sites", "own_sites"]) -> list[SiteBytes]:
+    def sites(self, device: str, key: _Peak) -> list[SiteBytes]:
+        return [SiteBytes.from_json(site) for site in self.site_documents(device, key)]
+
+    def site_documents(self, device: str, key: _Peak) -> list[Any]:
+        """The sites as the command's JSON has them."""
         recorded = self._recorded.get(device)
         if recorded is None or not recorded["sites_exact"]:
             raise MemtraceError("the trace no longer holds this span's allocations; raise MEMTRACE_MAX_SIZE")
-        return [SiteBytes.from_json(site) for site in recorded[key]]
+        return list(recorded[key])
 
     @functools.cached_property
     def _recorded(self) -> dict[str, Any]:

@@ -4,12 +4,15 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <system_error>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "reporting/commands/library_path.h"
 #include "reporting/util/status.h"
 
@@ -58,6 +61,20 @@ absl::StatusOr<std::string> PreloadableLibrary() {
       library.string() +
       ": LD_PRELOAD cannot hold this path, and no link to it could be made; set XDG_CACHE_HOME to a folder of your own "
       "whose path has no space, colon or dollar sign");
+}
+
+// What was already preloaded stays first, as a sanitizer's runtime must. But hooks must come before CUDA's libraries.
+std::string PreloadWith(const std::string& library) {
+  const char* preload = std::getenv("LD_PRELOAD");
+  std::vector<std::string> libraries =
+      absl::StrSplit(preload != nullptr ? preload : "", absl::ByAnyChar(" :"), absl::SkipEmpty());
+  std::erase_if(libraries, [](const std::string& path) { return fs::path(path).filename() == "libmemtrace.so"; });
+  const auto is_cuda = [](const std::string& path) {
+    const std::string name = fs::path(path).filename();
+    return name.starts_with("libcuda") || name.starts_with("libcupti");
+  };
+  if (!library.empty()) libraries.insert(std::find_if(libraries.begin(), libraries.end(), is_cuda), library);
+  return absl::StrJoin(libraries, ":");
 }
 
 }  // namespace memtrace

@@ -10,4 +10,7 @@ namespace memtrace {
 // FindLibrary's path or, if it has a character that LD_PRELOAD cannot hold, one through a link that this makes.
 absl::StatusOr<std::string> PreloadableLibrary();
 
+// This process's LD_PRELOAD with `library` in its place, and no other copy of memtrace. Empty `library`: with none.
+std::string PreloadWith(const std::string& library);
+
 }  // namespace memtrace

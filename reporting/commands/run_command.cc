@@ -75,19 +75,6 @@ void ApplySettings(const Arguments& arguments) {
   }
 }
 
-// What was already preloaded stays first, as a sanitizer's runtime must. But hooks must come before CUDA's libraries.
-void Preload(const std::string& library) {
-  std::vector<std::string> libraries = absl::StrSplit(Variable("LD_PRELOAD"), absl::ByAnyChar(" :"), absl::SkipEmpty());
-  std::erase_if(libraries,
-                [](const std::string& path) { return std::filesystem::path(path).filename() == "libmemtrace.so"; });
-  const auto is_cuda = [](const std::string& path) {
-    const std::string name = std::filesystem::path(path).filename();
-    return name.starts_with("libcuda") || name.starts_with("libcupti");
-  };
-  libraries.insert(std::find_if(libraries.begin(), libraries.end(), is_cuda), library);
-  setenv("LD_PRELOAD", absl::StrJoin(libraries, ":").c_str(), 1);
-}
-
 // Containers started in the same second all have pid 1, so a name that is taken gets a number.
 std::string NameLaunch(std::time_t now, const std::filesystem::path& out) {
   std::tm local{};
@@ -128,7 +115,7 @@ absl::StatusOr<int> RunTraced(const Arguments& arguments) {
   }
   MEMTRACE_ASSIGN_OR_RETURN(const std::string library, PreloadableLibrary());
   ApplySettings(arguments);
-  Preload(library);
+  setenv("LD_PRELOAD", PreloadWith(library).c_str(), 1);
   // Absolute, as a wrapper script may change folder before Python starts.
   std::error_code error;
   const std::string chosen = Variable("MEMTRACE_OUT");

@@ -13,6 +13,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "reporting/commands/preload.h"
 #include "reporting/util/files.h"
 #include "reporting/util/status.h"
 
@@ -69,13 +70,13 @@ Environment EnvironmentFor(const std::string& library, const std::string& out_fo
   for (char** entry = environ; *entry != nullptr; ++entry) {
     environment.insert(std::pair<std::string, std::string>(absl::StrSplit(*entry, absl::MaxSplits('=', 1))));
   }
+  environment.erase("MEMTRACE_LAUNCH");
   environment.erase("MEMTRACE_LIMIT");
   environment.erase("MEMTRACE_RUN");
   environment["MEMTRACE_OUT"] = out_folder;
   environment["MEMTRACE_NATIVE"] = "always";
   environment["MEMTRACE_QUIET"] = "1";
-  std::string& preload = environment["LD_PRELOAD"];
-  if (!library.empty()) preload = preload.empty() ? library : library + ":" + preload;
+  environment["LD_PRELOAD"] = PreloadWith(library);
   return environment;
 }
 

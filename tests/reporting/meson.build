@@ -3,6 +3,7 @@ reporting_test_sources = files(
   'explain_test.cc',
   'growth_test.cc',
   'gate_test.cc',
+  'regions_test.cc',
   'text_test.cc',
   'trace_builder.cc',
 )

@@ -39,10 +39,9 @@ def _was_restarted() -> bool:
 
 def _preloading_environment() -> dict[str, str]:
     try:
-        library = _command.library()
+        preload = _command.preload()
     except MemtraceError as error:
         raise pytest.UsageError(f"--memtrace: {error}") from error
-    preload = ":".join(filter(None, (library, os.environ.get("LD_PRELOAD"))))
     return {"MEMTRACE_QUIET": "1", **os.environ, "LD_PRELOAD": preload}
 
 
@@ -92,11 +91,22 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError("--memtrace-update and --memtrace-tolerance need --memtrace-baseline FILE")
     if config.option.memtrace_prune and not config.option.memtrace_update:
         raise pytest.UsageError("--memtrace-prune needs --memtrace-update")
-    if not _wanted(config.option):
+    if config.option.memtrace_top < 0:
+        raise pytest.UsageError("--memtrace-top takes a number of tests, or 0 for all")
+    if _wanted(config.option) and is_tracing():
+        _start(config)
+
+
+def _start(config: pytest.Config) -> None:
+    from memtrace.pytest_plugin import _baseline, _meter, _summary
+
+    baseline = _baseline.Baseline(config) if config.option.memtrace_baseline else None
+    config.pluginmanager.register(_meter.Meter(baseline), "memtrace-meter")
+    if hasattr(config, "workerinput"):  # Under pytest-xdist the controller sees every worker's reports.
         return
-
-    from memtrace.pytest_plugin import _meter, _summary
-
-    config.pluginmanager.register(_meter.Meter(), "memtrace-meter")
-    if not hasattr(config, "workerinput"):  # Under pytest-xdist the controller sees every worker's reports.
-        config.pluginmanager.register(_summary.Summary(config), "memtrace-summary")
+    config.pluginmanager.register(_summary.Summary(config, baseline), "memtrace-summary")
+    if baseline is not None and not config.option.help:
+        try:
+            baseline.verify()
+        except MemtraceError as error:
+            pytest.exit(f"memtrace: {error}", _baseline.UNJUDGED)

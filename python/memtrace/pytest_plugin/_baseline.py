@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import os
-import tempfile
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import pytest
 
 from memtrace import _command
 from memtrace._errors import MemtraceError
-from memtrace.pytest_plugin._meter import Figures
+from memtrace._span import Span
+from memtrace.pytest_plugin._figures import Figures, run_folders
+
+# What `memtrace check` gives when it cannot judge.
+UNJUDGED = 2
 
 _NO_TRACE = {
     "format": "memtrace-report",
@@ -29,97 +31,110 @@ _NO_TRACE = {
 }
 
 
-@dataclasses.dataclass
-class Verdict:
-    failures: dict[str, str] = dataclasses.field(default_factory=dict)
-    """Messages, by test."""
-    lines: list[str] = dataclasses.field(default_factory=list)
-    """For the summary."""
-    judged: bool = True
+class Conclusion(NamedTuple):
+    lines: list[str]
+    status: int = 0
 
 
 class Baseline:
     def __init__(self, config: pytest.Config) -> None:
-        self._name: str = config.option.memtrace_baseline
-        self._update: bool = config.option.memtrace_update
-        path = config.invocation_params.dir / os.path.expanduser(self._name)
-        if not self._update and not path.exists():
-            raise pytest.UsageError(f"the baseline {self._name} does not exist; make it with --memtrace-update")
-        self._flags = [f"--baseline={path}"]
-        if config.option.memtrace_tolerance is not None:
-            self._flags.append(f"--tolerance={config.option.memtrace_tolerance}")
-        self._flags += ["--update"] * self._update + ["--prune"] * config.option.memtrace_prune
+        options = config.option
+        self._name: str = options.memtrace_baseline
+        self._path = config.invocation_params.dir / os.path.expanduser(self._name)
+        self._rules = [] if options.memtrace_tolerance is None else [f"--tolerance={options.memtrace_tolerance}"]
+        self._updating = ["--update", *["--prune"] * options.memtrace_prune] if options.memtrace_update else []
 
-    def judge(self, tests: Sequence[Figures]) -> Verdict:
-        """Compares these tests with the baseline, or writes them to it."""
-        if not tests:
-            return Verdict(lines=[f"No test passed, so {self._name} was not used."])
+    def verify(self) -> None:
+        """Raises `MemtraceError`, before any test has run, if the file or the tolerance cannot be used."""
+        is_new = self._updating and not self._path.exists()
+        flags = ["--max-peak=1"] if is_new else [f"--baseline={self._path}"]  # `check` needs something to judge by.
+        result = self._check(_NO_TRACE, [_region("any test", {"cpu": 0}, lambda _: [])], flags)
+        if not result["regions"]:
+            raise MemtraceError(_in_our_terms(" ".join(result["reasons"])))
+
+    def excess(self, test: Figures, span: Span) -> str | None:
+        """Why a test that has just ended fails, if it does. Only a failure costs a reading of the trace."""
+        if self._updating or not any(test["peaks"].values()):
+            return None
+        if not (plain := self._faults(test, lambda _: [])):
+            return None
         try:
-            report = _report(tests)
-            result = self._check(report)
+            return self._faults(test, lambda device: span.site_documents(device, "own_sites"))
         except MemtraceError as error:
-            return Verdict(lines=[f"The baseline could not be used: {error}"], judged=False)
+            return f"{plain.splitlines()[0]}\nThe lines are unknown: {error}"
+
+    def conclude(self, passed: Sequence[Figures], over: int) -> Conclusion:
+        """Writes the tests that passed to the baseline, or says what else `check` has to say of them."""
+        lines = [] if self._updating else [f"Compared with {self._name}: {_tests(over)} over, {len(passed)} not."]
+        if not passed:
+            return Conclusion(lines or [f"No test passed, so {self._name} was not written."])
+        try:
+            folders = run_folders(passed)
+            report = json.loads(_command.run(["report", "--json", *folders])) if folders else _NO_TRACE
+            regions = _with_recorded_sites(passed, report)
+            result = self._check(report, regions, [f"--baseline={self._path}", *self._updating])
+        except MemtraceError as error:
+            return Conclusion([f"{self._name} could not be used: {error}"], UNJUDGED)
+
+        notes = [_in_our_terms(note) for note in result["notes"]]
         if result["verdict"] == "unjudged":
-            return Verdict(lines=["The baseline could not be used:", *result["reasons"]], judged=False)
+            return Conclusion([f"{self._name} could not be used:", *map(_in_our_terms, result["reasons"])], UNJUDGED)
+        if not result["passed"]:
+            names = [region["name"] for region in result["regions"] if region["verdict"] == "failed"]
+            lines = [f"Over a limit in {self._name}: {', '.join(names)}", *_messages(result).splitlines()]
+            return Conclusion(lines + notes, pytest.ExitCode.TESTS_FAILED)
+        devices = [device for region in regions for device in region["devices"].values()]
+        if self._updating and any(device["own_peak_bytes"] and not device["own_sites"] for device in devices):
+            notes.append("Some tests' lines are no longer in the trace; raise MEMTRACE_MAX_SIZE to record them.")
+        return Conclusion(lines + notes)
 
-        verdict = Verdict(lines=list(result["notes"]))
-        figures = [device for region in report["regions"] for device in region["devices"].values()]
-        if any(device["own_peak_bytes"] and not device["own_sites"] for device in figures):
-            verdict.lines.append("Some tests' lines are no longer in the trace; raise MEMTRACE_MAX_SIZE to keep them.")
-        if self._update:
-            verdict.lines.append(f"Wrote {_tests(len(tests))} to {self._name}.")
-        else:
-            self._describe(result["regions"], len(tests), verdict)
-        return verdict
+    def _faults(self, test: Figures, sites: Callable[[str], list[Any]]) -> str:
+        region = _region(test["name"], test["peaks"], sites)
+        return _messages(self._check(_NO_TRACE, [region], [f"--baseline={self._path}"]))
 
-    def _check(self, report: dict[str, Any]) -> Any:
-        with tempfile.TemporaryDirectory(prefix="memtrace-") as folder:
-            path = Path(folder, "tests.json")
-            path.write_text(json.dumps(report), encoding="utf-8")
-            output = _command.run(["check", str(path), "--regions-only", "--json", *self._flags], allowed=(0, 1, 2))
-        return json.loads(output)
-
-    def _describe(self, regions: Sequence[dict[str, Any]], count: int, verdict: Verdict) -> None:
-        for region in regions:
-            if not region["passed"]:
-                earlier = verdict.failures.get(region["name"], "")
-                verdict.failures[region["name"]] = f"{earlier}\n{region['message']}".strip()
-        new = sorted({region["name"] for region in regions if region["verdict"] == "new"})
-        dropped = {region["name"] for region in regions if region["verdict"] == "dropped"}
-        verdict.lines.append(f"Compared {_tests(count - len(new))} with {self._name}: {len(verdict.failures)} over.")
-        if dropped:
-            verdict.lines.append(f"{_tests(len(dropped))} now below the baseline; keep that with --memtrace-update.")
-        if new:
-            names = ", ".join(new[:3]) + (", ..." if new[3:] else "")
-            verdict.lines.append(f"{_tests(len(new))} not in the baseline, and not gated until an update: {names}")
+    def _check(self, report: dict[str, Any], regions: list[dict[str, Any]], flags: list[str]) -> Any:
+        arguments = ["check", "/dev/stdin", "--regions-only", "--json", *self._rules, *flags]
+        # The tests' figures are exact whatever the size cap dropped.
+        processes = [{**process, "dropped_events": 0} for process in report["processes"]]
+        document = json.dumps({**report, "processes": processes, "regions": regions}).encode()
+        try:
+            return json.loads(_command.run(arguments, allowed=(0, 1, UNJUDGED), given=document))
+        except MemtraceError as error:
+            raise MemtraceError(_in_our_terms(str(error))) from error
 
 
 def _tests(count: int) -> str:
     return f"{count} test{'' if count == 1 else 's'}"
 
 
-def run_folders(tests: Sequence[Figures]) -> list[str]:
-    return sorted({os.path.dirname(test["trace_prefix"]) for test in tests if test["trace_prefix"]})
+def _in_our_terms(sentence: str) -> str:
+    """The command's advice names its own flags."""
+    return re.sub(r"(?<!\S)--(update|prune|tolerance)\b", r"--memtrace-\1", sentence)
 
 
-def _report(tests: Sequence[Figures]) -> dict[str, Any]:
-    """The run's report with the tests as its regions.
+def _messages(result: Any) -> str:
+    failed = [region for region in result["regions"] if region["verdict"] == "failed"]
+    return "\n".join(f"baseline, {region['device']}: {region['message'].strip()}" for region in failed)
 
-    Their figures are the shim's own, which stay exact when the size cap has dropped their part of the trace.
-    """
-    folders = run_folders(tests)
-    report: dict[str, Any] = json.loads(_command.run(["report", "--json", *folders])) if folders else dict(_NO_TRACE)
+
+def _region(name: str, peaks: dict[str, int], sites: Callable[[str], list[Any]]) -> dict[str, Any]:
+    """A test as a region of a JSON report."""
+    devices = {
+        device: {"own_peak_bytes": peak, "own_sites": sites(device) if peak else []} for device, peak in peaks.items()
+    }
+    return {"name": name, "count": 1, "devices": devices}
+
+
+def _with_recorded_sites(tests: Sequence[Figures], report: dict[str, Any]) -> list[dict[str, Any]]:
+    """The figures are the shim's own, which stay exact when the size cap has dropped their part of the trace."""
     recorded = {region["name"]: region["devices"] for region in report.get("regions", ())}
-    report["regions"] = []
-    for process in report["processes"]:
-        process["dropped_events"] = 0
-    for test in tests:
-        devices = {}
-        for device, figures in test["devices"].items():
+
+    def region(test: Figures) -> dict[str, Any]:
+        def sites(device: str) -> list[Any]:
             traced = recorded.get(test["name"], {}).get(device, {})
-            same = traced.get("own_peak_bytes") == figures["own_peak_bytes"] and traced["sites_exact"]
-            # Which cards a process has touched depends on earlier tests.
-            if device == "cpu" or figures["own_peak_bytes"]:
-                devices[device] = {**figures, "own_sites": traced["own_sites"] if same else []}
-        report["regions"].append({"name": test["name"], "count": 1, "devices": devices})
-    return report
+            same = traced.get("own_peak_bytes") == test["peaks"][device] and traced["sites_exact"]
+            return list(traced["own_sites"]) if same else []
+
+        return _region(test["name"], test["peaks"], sites)
+
+    return [region(test) for test in tests]

@@ -1,11 +1,10 @@
-"""Measures each test in the process that runs it, and enforces ``max_memory``."""
+"""Measures each test in the process that runs it, and fails it past its ``max_memory`` or its baseline."""
 
 from __future__ import annotations
 
-import gc
 import sys
 from collections.abc import Generator
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 import pytest
 
@@ -13,16 +12,11 @@ from memtrace import _display
 from memtrace._errors import MemtraceError
 from memtrace._sizes import format_size, parse_size
 from memtrace._span import Span
+from memtrace.pytest_plugin._baseline import Baseline
+from memtrace.pytest_plugin._collector import Collector
+from memtrace.pytest_plugin._figures import Figures
 
 _PROBE_BYTES = 64
-
-
-class Figures(TypedDict):
-    """Travels on a test's report as its attribute ``memtrace``, in types that pytest-xdist can send."""
-
-    name: str
-    trace_prefix: str | None
-    devices: dict[str, dict[str, int]]
 
 
 class _Limit(NamedTuple):
@@ -33,9 +27,11 @@ class _Limit(NamedTuple):
 class Meter:
     """Only the test's call is measured: a wider fixture is set up for whichever test happens to come first."""
 
-    def __init__(self) -> None:
+    def __init__(self, baseline: Baseline | None) -> None:
+        self._baseline = baseline
+        self._collector = Collector()
         self._spans: dict[pytest.Item, Span] = {}
-        self._sees_torch = False
+        self._seen: set[str] = set()  # "cpu" and "cuda", once a tensor of that kind was counted
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         try:
@@ -45,8 +41,7 @@ class Meter:
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        # When cycles are collected within the test, and with that its peak, must not depend on earlier tests.
-        gc.collect()
+        self._collector.reset()
         try:
             span = Span(_name(item))
         except MemtraceError as error:
@@ -58,30 +53,57 @@ class Meter:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
         span = self._spans.pop(item, None)
-        if span is not None and call.excinfo is None and (failure := self._blindness(span) or _excess(item, span)):
-            # As the call's own exception, so that xfail, reruns and JUnit treat it like any other failure.
+        if span is None:
+            yield
+            return
+        # Which other cards the process has touched depends on earlier tests.
+        peaks = {name: peak.own_peak_bytes for name, peak in span.peaks.items() if peak.own_peak_bytes or name == "cpu"}
+        figures = Figures(name=_name(item), trace_prefix=span.trace_prefix, peaks=peaks, over_baseline=False)
+        if call.excinfo is None and (failure := self._failure(item, span, figures)):
+            # As the call's own exception, so that -x, xfail, reruns and JUnit treat it like any other failure.
             call.excinfo = pytest.CallInfo.from_call(lambda: pytest.fail(failure, pytrace=False), "call").excinfo
         outcome = yield
-        if span is not None:
-            devices = {device: peak._asdict() for device, peak in span.peaks.items()}
-            outcome.get_result().memtrace = Figures(name=_name(item), trace_prefix=span.trace_prefix, devices=devices)
+        outcome.get_result().memtrace = figures
 
-    def _blindness(self, span: Span) -> str | None:
+    def _failure(self, item: pytest.Item, span: Span, figures: Figures) -> str | None:
+        limits = _limits(item)
+        # A card that cannot be seen is no reason to fail a test that nothing gates.
+        kinds = ("cpu", "cuda") if limits or self._baseline else ("cpu",)
+        for kind in kinds:
+            if self._is_blind(kind, span):
+                return f"memtrace does not see this torch's {kind} allocations; run `memtrace doctor`"
+        try:
+            over_baseline = self._baseline.excess(figures, span) if self._baseline else None
+        except MemtraceError as error:
+            return f"memtrace could not compare this test with its baseline: {error}"
+        figures["over_baseline"] = over_baseline is not None
+        return "\n".join(filter(None, (_excess(limits, span), over_baseline))) or None
+
+    def _is_blind(self, kind: str, span: Span) -> bool:
         """Tells a test without tensors from a torch that the shim cannot see, so that 0 bytes can be believed."""
-        self._sees_torch = self._sees_torch or any(peak.peak_bytes for peak in span.peaks.values())
+        self._note_devices(span)
         torch: Any = sys.modules.get("torch")
-        if self._sees_torch or not isinstance(getattr(torch, "UntypedStorage", None), type):
-            return None
+        if kind in self._seen or not isinstance(getattr(torch, "UntypedStorage", None), type):
+            return False
+        if kind == "cuda" and not torch.cuda.is_initialized():
+            return False
         probe = Span("")
-        torch.UntypedStorage(_PROBE_BYTES, device="cpu")
-        probe.end()
-        self._sees_torch = probe.peaks["cpu"].own_peak_bytes > 0
-        return None if self._sees_torch else "memtrace does not see this torch's allocations; run `memtrace doctor`"
+        try:
+            torch.UntypedStorage(_PROBE_BYTES, device=kind)
+        except RuntimeError:  # A full or broken card says nothing either way.
+            return False
+        finally:
+            probe.end()
+        self._note_devices(probe)
+        return kind not in self._seen
+
+    def _note_devices(self, span: Span) -> None:
+        self._seen.update(device.partition(":")[0] for device, peak in span.peaks.items() if peak.peak_bytes)
 
 
 def _name(item: pytest.Item) -> str:
-    """The node id, without the suffix that pytest-xdist adds under ``--dist loadgroup``."""
-    if getattr(item.config.option, "loadgroup", False) and item.get_closest_marker("xdist_group"):
+    """The node id, without the suffix that some versions of pytest-xdist add under ``--dist loadgroup``."""
+    if item.get_closest_marker("xdist_group") and not item.nodeid.endswith(item.name):
         return item.nodeid.rpartition("@")[0] or item.nodeid
     return item.nodeid
 
@@ -98,8 +120,7 @@ def _limits(item: pytest.Item) -> list[_Limit]:
     return [_limit(*mark.args, **mark.kwargs) for mark in item.iter_markers("max_memory")]
 
 
-def _excess(item: pytest.Item, span: Span) -> str | None:
-    limits = _limits(item)
+def _excess(limits: list[_Limit], span: Span) -> str:
     lines = []
     for device, peak in span.peaks.items():
         limit = next((each.size for each in limits if each.device in (None, device, device.partition(":")[0])), None)
@@ -113,4 +134,4 @@ def _excess(item: pytest.Item, span: Span) -> str | None:
             lines += _display.sites_text(span.sites(device, "own_sites"))
         except MemtraceError as error:
             lines.append(f"  The lines are unknown: {error}")
-    return "\n".join(lines) or None
+    return "\n".join(lines)

@@ -1,0 +1,33 @@
+"""Starts every test with Python's garbage collector in the same state.
+
+A tensor in a reference cycle lives until the next collection, and counters that earlier tests left decide when that is.
+"""
+
+from __future__ import annotations
+
+import gc
+import time
+
+# A full collection walks all of torch's objects, which takes longer than most tests. It gets this share of the time.
+_SHARE = 0.1
+_now = time.monotonic  # Bound now, as tests replace it.
+
+
+class Collector:
+    def __init__(self) -> None:
+        self._full_collection_due = 0.0
+
+    def reset(self) -> None:
+        if not gc.isenabled():
+            return
+        # With its counters reset before each test, Python would never free old cycles by itself.
+        start = _now()
+        if start < self._full_collection_due:
+            gc.collect(1)
+        else:
+            gc.collect()
+            self._full_collection_due = start + (_now() - start) / _SHARE
+        # A full collection of nothing: it clears every counter, and the memory of the heap's size too.
+        gc.freeze()
+        gc.collect()
+        gc.unfreeze()
