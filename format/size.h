@@ -68,4 +68,27 @@ constexpr std::optional<std::uint64_t> ParseSize(std::string_view text) {
   return static_cast<std::uint64_t>(bytes);
 }
 
+// A size to three significant digits: `digits` with the point `decimals` places from the right.
+struct RoundedSize {
+  std::uint64_t digits;
+  int decimals;
+  std::string_view unit;
+
+  constexpr std::uint64_t scale() const { return decimals == 2 ? 100 : decimals == 1 ? 10 : 1; }
+};
+
+constexpr RoundedSize RoundSize(std::uint64_t bytes) {
+  constexpr std::array<std::string_view, 6> kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  if (bytes < 1024) return {bytes, 0, "B"};
+  for (std::size_t unit = 0;; ++unit) {
+    const std::size_t shift = 10 * (unit + 1);
+    for (RoundedSize size{0, 2, kUnits[unit]}; size.decimals >= 0; --size.decimals) {
+      // Ties go to the even digit, as in printf.
+      const size_internal::Wide exact = size_internal::Wide{bytes} * size.scale();
+      size.digits = static_cast<std::uint64_t>((exact + (1ULL << (shift - 1)) - 1 + ((exact >> shift) & 1)) >> shift);
+      if (size.digits < (size.decimals == 0 ? 1024 : 1000)) return size;
+    }
+  }
+}
+
 }  // namespace memtrace::format

@@ -1,17 +1,13 @@
 #include "shim/context.h"
 
-#include <bit>
-
 #include "shim/hooks/torch_abi.h"
 #include "shim/stacks/modules.h"
 
 namespace memtrace::shim {
-namespace {
-
-// From this size on, `auto` takes a C++ stack once for each Python stack and power of two.
-constexpr std::uint64_t kLargeBlock = 256 << 10;
 
 MEMTRACE_SYMBOL Symbol<bool()> grad_mode_is_enabled("_ZN3c108GradMode10is_enabledEv");
+
+namespace {
 
 [[gnu::noinline]] void CaptureNative(const Section& section, NativeStack& stack) {
   if (tracer->steps.Walk(CallerRegisters(), this_thread.stack_top, stack)) return;
@@ -55,8 +51,9 @@ Context BuildWithNative(const Section& section, const ContextRequest& request, c
   return context;
 }
 
-// The context of a block that has a C++ stack of its own.
-[[gnu::noinline]] Id ContextWithNative(const Section& section, const ContextRequest& request, Digest key) {
+}  // namespace
+
+Id ContextWithNative(const Section& section, ContextRequest request, Digest key) {
   NativeStack stack;
   CaptureNative(section, stack);
   for (const std::uintptr_t address : stack.addresses()) key.Add(address);
@@ -68,8 +65,7 @@ Context BuildWithNative(const Section& section, const ContextRequest& request, c
   return context;
 }
 
-[[gnu::noinline]] Id FirstContext(const Section& section, const ContextRequest& request, const Digest& key,
-                                  bool large) {
+Id FirstContext(const Section& section, ContextRequest request, Digest key, bool large) {
   if (!large) {
     const Id context = Intern(section, BuildContext(section, request));
     tracer->stacks.Remember(key, context);
@@ -84,31 +80,6 @@ Context BuildWithNative(const Section& section, const ContextRequest& request, c
   return Intern(section, first);
 }
 
-}  // namespace
-
-Id CurrentContext(const Section& section, const ContextRequest& wanted) {
-  ContextRequest request = wanted;
-  const RunningNode& node = this_thread.node;
-  if (node.type != nullptr) request.flags |= format::kContextInBackward;
-  if (request.kind != Kind::kHeapSample) {
-    const auto is_enabled = grad_mode_is_enabled.IfResolved();
-    if (is_enabled != nullptr && is_enabled()) request.flags |= format::kContextGradEnabled;
-  }
-  const bool may_unwind = request.native != NativeNeed::kNone && tracer->can_unwind;
-  const bool large = may_unwind && request.size >= kLargeBlock;
-  const std::uint64_t size_class = large ? std::bit_width(request.size) : 0;
-
-  Digest key;
-  key.Add(DeviceIndex(request.device) | static_cast<std::uint64_t>(request.kind) << 8 |
-          std::uint64_t{request.flags} << 16 | size_class << 24 | std::uint64_t{node.origin} << 32);
-  if (node.type != nullptr) key.Add(reinterpret_cast<std::uintptr_t>(node.type)).Add(node.backward_stack);
-  const bool has_python = tracer->python.AddFramesTo(key) || node.backward_stack != 0;
-  if (may_unwind &&
-      (request.native == NativeNeed::kAlways || tracer->settings.native == NativeStacks::kAlways || !has_python)) {
-    return ContextWithNative(section, request, key);
-  }
-  const Id context = tracer->stacks.Recall(key);
-  return context != 0 ? context : FirstContext(section, request, key, large);
-}
+Id CurrentContext(const Section& section, ContextRequest request) { return CurrentContextInline(section, request); }
 
 }  // namespace memtrace::shim

@@ -27,9 +27,10 @@ template <typename Admit>
                                           Admit admit) {
   const Section section;
   if (!section || info.address == 0 || info.size == 0) return true;
+  section.recorder().ledger().Prefetch(info.address);
   NoteShutdown(section);
   const NativeNeed native = info.kind == Kind::kForeign ? NativeNeed::kAlways : NativeNeed::kBlock;
-  const Id context = CurrentContext(section, {info.device, info.kind, flags, native, info.size});
+  const Id context = CurrentContextInline(section, {info.device, info.kind, flags, native, info.size});
   if (!admit(section)) return false;
   StartTrace(section, context);
   section.recorder().Alloc(section.thread(), context, info, identity);
@@ -85,7 +86,7 @@ void RecordReturn(const void* address) {
   if (block != nullptr && block->kind == Kind::kBorrowed) section.recorder().Free(section.thread(), *block);
 }
 
-bool RecordCpuAlloc(const void* address, std::uint64_t size) {
+[[gnu::hot]] bool RecordCpuAlloc(const void* address, std::uint64_t size) {
   return Record({reinterpret_cast<std::uintptr_t>(address), size, format::kCpuDevice, Kind::kOwned}, 0, 0,
                 [size](const Section& section) { return Fits(section, size); });
 }
@@ -96,9 +97,10 @@ bool FitsCpuLimit(std::uint64_t size) {
   return !section || Fits(section, size);
 }
 
-std::uint64_t RecordFree(Gauge gauge, const void* address) {
+[[gnu::hot]] std::uint64_t RecordFree(Gauge gauge, const void* address) {
   const Section section;
   if (!section) return 0;
+  section.recorder().ledger().Prefetch(reinterpret_cast<std::uintptr_t>(address));
   if (gauge != Gauge::kHeap) NoteShutdown(section);
   Block* block = section.recorder().ledger().Find(gauge, reinterpret_cast<std::uintptr_t>(address));
   if (block == nullptr) return 0;

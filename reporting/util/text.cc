@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "format/size.h"
 
 namespace memtrace {
 namespace {
@@ -63,13 +64,10 @@ std::string Escape(std::string_view text, bool for_terminal) {
 }  // namespace
 
 std::string FormatBytes(std::int64_t bytes) {
-  if (bytes > -1024 && bytes < 1024) return absl::StrCat(bytes, " B");
-  constexpr std::array<const char*, 6> kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-  double value = static_cast<double>(bytes) / 1024;
-  std::size_t unit = 0;
-  for (; std::abs(value) >= 1023.5; ++unit) value /= 1024;
-  const int decimals = (std::abs(value) < 9.995 ? 1 : 0) + (std::abs(value) < 99.95 ? 1 : 0);
-  return absl::StrFormat("%.*f %s", decimals, value, kUnits[unit]);
+  const auto count = static_cast<std::uint64_t>(bytes);
+  const format::RoundedSize size = format::RoundSize(bytes < 0 ? 0 - count : count);
+  const double value = static_cast<double>(size.digits) / static_cast<double>(size.scale());
+  return absl::StrFormat("%s%.*f %s", bytes < 0 ? "-" : "", size.decimals, value, std::string(size.unit));
 }
 
 std::string FormatBytesChange(std::int64_t bytes) { return (bytes > 0 ? "+" : "") + FormatBytes(bytes); }

@@ -5,21 +5,22 @@
 
 namespace memtrace::shim {
 
-constexpr std::uint64_t Mix(std::uint64_t value) {
-  __extension__ using Wide = unsigned __int128;
-  const Wide product = Wide{value} * 0x9e3779b97f4a7c15U;
-  return static_cast<std::uint64_t>(product) ^ static_cast<std::uint64_t>(product >> 64);
+// The two halves of a 128-bit product, folded. In assembly, since GCC passes an __int128 through memory in a loop.
+inline std::uint64_t Mix(std::uint64_t value) {
+  std::uint64_t upper = 0;
+  asm("mulq %2" : "+a"(value), "=d"(upper) : "r"(0x9e3779b97f4a7c15U) : "cc");
+  return value ^ upper;
 }
 
 // A 128-bit summary of a sequence of words, from two unrelated hash functions. It stands for the sequence as a key.
 struct Digest {
-  constexpr Digest& Add(std::uint64_t word) {
+  Digest& Add(std::uint64_t word) {
     low = Mix(low ^ word);
     high = (high * 0xd6e8feb86659fd93U) + word;
     return *this;
   }
 
-  constexpr Digest& Add(std::string_view text) {
+  Digest& Add(std::string_view text) {
     for (const char c : text) Add(static_cast<unsigned char>(c));
     return Add(~std::uint64_t{text.size()});
   }

@@ -10,6 +10,8 @@
 #include <optional>
 #include <string_view>
 
+#include "format/size.h"
+
 namespace memtrace::shim {
 
 // The length of the valid UTF-8 character that `text` starts with, or 0.
@@ -122,15 +124,10 @@ class Text {
   }
 
   void Put(Bytes bytes) {
-    constexpr std::array<std::string_view, 6> kUnits = {" B", " KiB", " MiB", " GiB", " TiB", " PiB"};
-    std::size_t unit = 0;
-    while (unit + 1 < kUnits.size() && bytes.count >> (10 * (unit + 1)) != 0) ++unit;
-    if (unit == 0) {
-      Add(bytes.count, kUnits[0]);
-      return;
-    }
-    const std::uint64_t hundredths = (((bytes.count >> (10 * (unit - 1))) * 100) + 512) / 1024;
-    Add(hundredths / 100, '.', Padded{hundredths % 100, 2}, kUnits[unit]);
+    const format::RoundedSize size = format::RoundSize(bytes.count);
+    Put(size.digits / size.scale());
+    if (size.decimals != 0) Add('.', Padded{size.digits % size.scale(), size.decimals});
+    Add(' ', size.unit);
   }
 
   void Put(Printable printable) {

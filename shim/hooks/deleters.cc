@@ -15,7 +15,7 @@ constexpr std::size_t kMostDeleters = 32;
 constinit std::array<std::atomic<torch::Deleter>, kMostDeleters> real_deleters{};
 
 // The free is reported first: afterwards another thread could be given the address.
-[[gnu::noinline]] void ReportAndDelete(void* data, const std::atomic<torch::Deleter>& real) {
+[[gnu::noinline, gnu::hot]] void ReportAndDelete(void* data, const std::atomic<torch::Deleter>& real) {
   reporter.reportMemoryUsage(data, -1, 0, 0, torch::kCpu);
   const Scoped releasing(reporter.releasing, data);
   real.load(std::memory_order_relaxed)(data);
@@ -41,7 +41,7 @@ void DeleteWatched(void* context) {
 
 }  // namespace
 
-torch::Deleter ReportingDeleter(torch::Deleter real) {
+[[gnu::hot]] torch::Deleter ReportingDeleter(torch::Deleter real) {
   for (std::size_t i = 0; i < kMostDeleters; ++i) {
     torch::Deleter known = real_deleters[i].load(std::memory_order_relaxed);
     if (known == real || kReportingDeleters[i] == real ||

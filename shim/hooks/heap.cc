@@ -106,6 +106,12 @@ template <auto& kReal, auto kSampled, typename... Arguments>
   return sampling ? Allocated(real_malloc(size), size) : real_malloc(size);
 }
 
+[[gnu::noinline]] int SampledPosixMemalign(void** address, std::size_t alignment, std::size_t size) {
+  const int error = real_posix_memalign(address, alignment, size);
+  if (sampling && error == 0) Allocated(*address, size);
+  return error;
+}
+
 [[gnu::noinline]] void SampledFree(void* address) {
   if (sampling) Releasing(address);
   real_free(address);
@@ -143,9 +149,9 @@ MEMTRACE_EXPORT Mmap MapMemory asm("mmap");
 MEMTRACE_EXPORT Mmap MapMemory64 asm("mmap64");
 MEMTRACE_EXPORT int UnmapMemory(void*, std::size_t) asm("munmap");
 
-void* Malloc(std::size_t size) { return Dispatch<real_malloc, SampledMalloc>(size); }
+[[gnu::hot]] void* Malloc(std::size_t size) { return Dispatch<real_malloc, SampledMalloc>(size); }
 
-void Free(void* address) { Dispatch<real_free, SampledFree>(address); }
+[[gnu::hot]] void Free(void* address) { Dispatch<real_free, SampledFree>(address); }
 
 void* Calloc(std::size_t count, std::size_t size) {
   return sampling ? Allocated(real_calloc(count, size), count * size) : real_calloc(count, size);
@@ -165,11 +171,8 @@ void* Memalign(std::size_t alignment, std::size_t size) {
   return sampling ? Allocated(real_memalign(alignment, size), size) : real_memalign(alignment, size);
 }
 
-int PosixMemalign(void** address, std::size_t alignment, std::size_t size) {
-  if (!sampling) return real_posix_memalign(address, alignment, size);
-  const int error = real_posix_memalign(address, alignment, size);
-  if (error == 0) Allocated(*address, size);
-  return error;
+[[gnu::hot]] int PosixMemalign(void** address, std::size_t alignment, std::size_t size) {
+  return Dispatch<real_posix_memalign, SampledPosixMemalign>(address, alignment, size);
 }
 
 void* MapMemory(void* hint, std::size_t size, int protection, int flags, int descriptor, off_t offset) {

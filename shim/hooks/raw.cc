@@ -25,9 +25,9 @@ MEMTRACE_SYMBOL Symbol<void(void*)> real_free(FREE_CPU);
 MEMTRACE_EXPORT void* AllocCpu(std::size_t) asm(ALLOC_CPU);
 MEMTRACE_EXPORT void FreeCpu(void*) asm(FREE_CPU);
 
-void* AllocCpu(std::size_t size) { return reporter.allocating ? real_alloc(size) : AllocateRaw(size); }
+[[gnu::hot]] void* AllocCpu(std::size_t size) { return reporter.allocating ? real_alloc(size) : AllocateRaw(size); }
 
-void FreeCpu(void* data) {
+[[gnu::hot]] void FreeCpu(void* data) {
   if (data != reporter.releasing && data != nullptr) reporter.reportMemoryUsage(data, -1, 0, 0, torch::kCpu);
   real_free(data);
 }

@@ -84,7 +84,7 @@ Result CallInner(const Wrapper* wrapper, std::size_t slot, Arguments... argument
 }
 
 // False if the block's release cannot be seen.
-bool Watch(DataPtr& pointer) {
+[[gnu::always_inline]] inline bool Watch(DataPtr& pointer) {
   if (pointer.context == pointer.data && pointer.deleter != nullptr) [[likely]] {
     if (const torch::Deleter deleter = ReportingDeleter(pointer.deleter)) {
       pointer.deleter = deleter;
@@ -94,7 +94,7 @@ bool Watch(DataPtr& pointer) {
   return pointer.data != nullptr && WatchUnusual(pointer);
 }
 
-DataPtr Allocate(const Wrapper* wrapper, std::size_t size) {
+[[gnu::hot]] DataPtr Allocate(const Wrapper* wrapper, std::size_t size) {
   if (reporter.allocating) [[unlikely]] {  // the program's allocator is calling the one that it replaced
     auto pointer = CallInner<DataPtr>(wrapper, torch::kAllocateSlot, size);
     if (pointer.context == pointer.data) Watch(pointer);

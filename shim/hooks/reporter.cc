@@ -9,8 +9,8 @@ namespace memtrace::shim {
 constinit thread_local Reporter reporter;
 
 // NOLINTNEXTLINE(readability-identifier-naming)
-void Reporter::reportMemoryUsage(void* pointer, std::int64_t size, std::size_t /*total_allocated*/,
-                                 std::size_t total_reserved, torch::Device device) {
+[[gnu::hot]] void Reporter::reportMemoryUsage(void* pointer, std::int64_t size, std::size_t /*total_allocated*/,
+                                              std::size_t total_reserved, torch::Device device) {
   const std::optional<int> ordinal = torch::OrdinalOf(device);
   if (!ordinal) {
     RecordProblem(format::Severity::kUnseen, "Memory on devices other than the CPU and CUDA cards is not traced.");

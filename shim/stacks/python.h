@@ -52,7 +52,7 @@ class Python {
   bool IsShuttingDown() const { return is_finalizing_ != nullptr && is_finalizing_() != 0; }
 
   // Adds the position of every frame. False if the thread has none.
-  bool AddFramesTo(Digest& digest) const {
+  [[gnu::always_inline]] bool AddFramesTo(Digest& digest) const {
     const void* frame = TopFrame();
     if (frame == nullptr) return false;
     digest = WithFrames(digest, layout_, frame);

@@ -6,12 +6,36 @@
 #include "shim/base/text.h"
 
 namespace memtrace::shim {
+namespace {
+
+// The eight decimal digits of a value below 10^8, one per byte, the most significant first.
+constexpr std::uint64_t SpreadDigits(std::uint64_t value) {
+  const std::uint64_t fours = (value / 10'000) | ((value % 10'000) << 32);
+  const std::uint64_t upper_twos = ((fours * 10'486) >> 20) & 0x0000007f0000007f;
+  const std::uint64_t twos = upper_twos | ((fours - (upper_twos * 100)) << 16);
+  const std::uint64_t tens = ((twos * 103) >> 10) & 0x000f000f000f000f;
+  return tens | ((twos - (tens * 10)) << 8);
+}
 
 // NOLINTNEXTLINE(misc-no-recursion): at most twice
-char* EncodeLarge(char* out, std::uint64_t value) {
+[[gnu::noinline]] char* EncodeLarge(char* out, std::uint64_t value) {
   out = EncodeUnsigned(out, value / 100'000'000);
   StoreWord(out, SpreadDigits(value % 100'000'000) | 0x3030303030303030);
   return out + 8;
+}
+
+}  // namespace
+
+// Has no branch on the number of digits, which the processor could not predict.
+// NOLINTNEXTLINE(misc-no-recursion)
+[[gnu::hot]] char* EncodeUnsigned(char* out, std::uint64_t value) {
+  if (value >= 100'000'000) [[unlikely]] {
+    return EncodeLarge(out, value);
+  }
+  const std::uint64_t digits = SpreadDigits(value);
+  const int unused_bits = std::countr_zero(digits | (std::uint64_t{1} << 56)) & 56;
+  StoreWord(out, ((digits | 0x1010101010101010) >> unused_bits) | kEightSpaces);
+  return out + 8 - (unused_bits / 8);
 }
 
 char* Encode(char* out, std::string_view text) {

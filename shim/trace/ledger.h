@@ -52,8 +52,15 @@ class Ledger {
     return nullptr;
   }
 
+  // Starts loading what a Find or an Add of this address will need.
+  void Prefetch(std::uintptr_t address) {
+    if (buckets_.empty()) return;
+    __builtin_prefetch(&BucketOf(address), 1);
+    if (first_free_ != 0) __builtin_prefetch(&blocks_[first_free_ - 1], 1);
+  }
+
   // Returns null when there is no memory.
-  Block* Add(const Block& added) {
+  [[gnu::always_inline]] Block* Add(const Block& added) {
     if (first_free_ == 0 && !AddSlot()) [[unlikely]] {
       return nullptr;
     }

@@ -62,7 +62,7 @@ void Recorder::AdvanceSlow(std::uint32_t thread) {
   thread_ = thread;
 }
 
-void Recorder::Alloc(std::uint32_t thread, Id context, const BlockInfo& info, std::uint64_t identity) {
+[[gnu::hot]] void Recorder::Alloc(std::uint32_t thread, Id context, const BlockInfo& info, std::uint64_t identity) {
   // Its owner released the earlier block by a way that no hook sees.
   if (Block* stale = ledger_.Find(format::GaugeOf(info.kind), info.address)) [[unlikely]] {
     Free(thread, *stale);
@@ -90,20 +90,24 @@ void Recorder::Alloc(std::uint32_t thread, Id context, const BlockInfo& info, st
   if (info.kind == Kind::kOwned && info.device == format::kCpuDevice) [[likely]] {
     output_.Write(Row::kAlloc, dt, ledger_.SlotOf(*block), info.size, context);
   } else {
-    if (IsShared(info.kind)) identities_.Insert(info.address, identity);
-    if (info.kind == Kind::kMapped) mapped_blocks_.Push(info.address);
-    if (const std::uint64_t key = KeyOf(*block); key != 0) {
-      output_.Write(Row::kAlloc, dt, ledger_.SlotOf(*block), info.size, context, key);
-    } else {
-      output_.Write(Row::kAlloc, dt, ledger_.SlotOf(*block), info.size, context);
-    }
+    WriteOtherAlloc(dt, *block, identity);
   }
-  for (Region& region : regions_) {
-    if (format::IsGated(info.kind)) region.OnAlloc(*block, ledger_.TotalsOf(info.device, Gauge::kGated).live);
+  if (!regions_.empty() && format::IsGated(info.kind)) [[unlikely]] {
+    for (Region& region : regions_) region.OnAlloc(*block, ledger_.TotalsOf(info.device, Gauge::kGated).live);
   }
 }
 
-void Recorder::Free(std::uint32_t thread, Block& block) {
+[[gnu::noinline]] void Recorder::WriteOtherAlloc(std::uint64_t dt, const Block& block, std::uint64_t identity) {
+  if (IsShared(block.kind)) identities_.Insert(block.address, identity);
+  if (block.kind == Kind::kMapped) mapped_blocks_.Push(block.address);
+  if (const std::uint64_t key = KeyOf(block); key != 0) {
+    output_.Write(Row::kAlloc, dt, ledger_.SlotOf(block), block.size, block.context, key);
+  } else {
+    output_.Write(Row::kAlloc, dt, ledger_.SlotOf(block), block.size, block.context);
+  }
+}
+
+[[gnu::hot]] void Recorder::Free(std::uint32_t thread, Block& block) {
   const std::uint64_t dt = Advance(thread);
   ++counts_.events;
   if (block.group == 0) [[likely]] {
@@ -111,10 +115,12 @@ void Recorder::Free(std::uint32_t thread, Block& block) {
   } else {
     output_.Write(Row::kFreeFromGroup, dt, ledger_.SlotOf(block), block.size, block.group);
   }
-  for (Region& region : regions_) {
-    if (format::IsGated(block.kind)) region.OnFree(block);
+  if (!regions_.empty() && format::IsGated(block.kind)) [[unlikely]] {
+    for (Region& region : regions_) region.OnFree(block);
   }
-  if (block.kind != Kind::kOwned) ForgetExtras(block);
+  if (block.kind != Kind::kOwned) [[unlikely]] {
+    ForgetExtras(block);
+  }
   ledger_.Remove(block);
 }
 

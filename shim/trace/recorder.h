@@ -117,6 +117,7 @@ class Recorder {
   }
   void AdvanceSlow(std::uint32_t thread);
   std::uint64_t AgeOf(std::uint64_t time) const { return (clock_.last() - time) / kMicrosecond; }
+  void WriteOtherAlloc(std::uint64_t dt, const Block& block, std::uint64_t identity);
   std::uint64_t KeyOf(const Block& block);
   void ForgetExtras(const Block& block);
   void WriteNote(const Note& note);

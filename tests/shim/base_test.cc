@@ -56,6 +56,11 @@ TEST(Text, ShowsBytesInBinaryUnits) {
   EXPECT_EQ(Text<64>::Of(Bytes{1023}, ", ", Bytes{1536}, ", ", Bytes{5ULL << 30}).view(), "1023 B, 1.50 KiB, 5.00 GiB");
 }
 
+TEST(Text, RoundsBytesToThreeDigitsWithTiesToEven) {
+  EXPECT_EQ(Text<64>::Of(Bytes{6272}, ", ", Bytes{10239}, ", ", Bytes{1000 << 10}, ", ", Bytes{(1 << 20) - 1}).view(),
+            "6.12 KiB, 10.0 KiB, 1000 KiB, 1.00 MiB");
+}
+
 TEST(Text, DisarmsTerminalEscapes) {
   EXPECT_EQ(Text<64>::Of(Printable{"é\x1b[2J\xc2\x9b\xff"}).view(), R"(é\x1b[2J\xc2\x9b\xff)");
 }
