@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "shim/base/symbols.h"
 #include "shim/base/system.h"
@@ -13,7 +14,9 @@
 namespace memtrace::shim {
 namespace {
 
-constexpr std::uint64_t kShortestInterval = 4 * kMillisecond;
+constexpr std::uint64_t kShortestInterval = kMillisecond;
+// Some sandboxes count CPU time in whole ticks.
+constexpr std::uint64_t kLeastCost = 20 * kMicrosecond;
 
 // Both versions of mallinfo, which glibc 2.28's header does not have.
 template <typename Field>
@@ -59,10 +62,12 @@ LoadedModule ModuleOfMalloc() {
 
 }  // namespace
 
-void TimeBudget::Spend(std::uint64_t start, std::uint64_t end) {
-  const std::uint64_t cost = end - start;
+void TimeBudget::Spend(std::uint64_t start, std::uint64_t cost) {
   paid_until_ = std::max(paid_until_, start) + (cost * share_);
-  due_ = std::max(start + (cost * burst_share_), paid_until_ - std::min(paid_until_, credit_ * share_));
+  const std::uint64_t debt = std::min((paid_until_ - start) / share_, credit_);
+  const std::uint64_t doublings = std::bit_width(share_ / burst_share_) * debt / credit_;
+  const std::uint64_t share_now = std::min(burst_share_ << doublings, share_);
+  due_ = std::max(start + (cost * share_now), paid_until_ - std::min(paid_until_, credit_ * share_));
 }
 
 bool UsesGlibcMalloc() { return ModuleOfMalloc().Holds(FindSymbol("gnu_get_libc_version").address); }
@@ -89,9 +94,11 @@ MemorySample MemorySampler::Measure(bool everything) {
   MemorySample sample{.limit = limit_};
   std::array<char, 8192> buffer;  // NOLINT(cppcoreguidelines-pro-type-member-init)
   last_time_ = ReadClock();
-  const auto charge = [this](TimeBudget& budget) {
-    const std::uint64_t start = std::exchange(last_time_, ReadClock());
-    budget.Spend(start, last_time_);
+  // In CPU time: on a busy machine, a thread that loses its core here would stop all measurements for seconds.
+  std::uint64_t used = ReadClock(CLOCK_THREAD_CPUTIME_ID);
+  const auto charge = [&](TimeBudget& budget) {
+    const std::uint64_t before = std::exchange(used, ReadClock(CLOCK_THREAD_CPUTIME_ID));
+    budget.Spend(last_time_, std::max(used - before, kLeastCost));
   };
 
   const std::string_view status = ReadStart("/proc/self/status", buffer);

@@ -19,15 +19,16 @@ struct MemorySample {
   std::int64_t limit = -1;
 };
 
-// Spaces out a measurement so that it takes a fixed share of the time. A starting credit serves short programs.
+// Spaces out a measurement so that it takes a fixed share of the time. A starting credit serves short programs. It is
+// spent ever more slowly, so that wherever a program ends there are measurements from its last part.
 class TimeBudget {
  public:
-  // In the long run it takes 1/share of the time, and on credit 1/burst_share.
+  // In the long run it takes 1/share of the time, and with its whole credit 1/burst_share.
   constexpr TimeBudget(std::uint64_t share, std::uint64_t burst_share, std::uint64_t credit)
       : share_(share), burst_share_(burst_share), credit_(credit) {}
 
   std::uint64_t due() const { return due_; }
-  void Spend(std::uint64_t start, std::uint64_t end);
+  void Spend(std::uint64_t start, std::uint64_t cost);
   void RenewCredit() { due_ = paid_until_ = 0; }
 
  private:
@@ -53,9 +54,9 @@ class MemorySampler {
  private:
   void MeasureMalloc(MemorySample& sample) const;
 
-  TimeBudget status_{1000, 100, 5 * kMillisecond};
+  TimeBudget status_{1000, 50, 5 * kMillisecond};
   TimeBudget malloc_{1000, 20, 10 * kMillisecond};
-  TimeBudget private_{200, 4, 100 * kMillisecond};
+  TimeBudget private_{200, 4, 150 * kMillisecond};
   std::uint64_t last_time_ = 0;
   bool forked_ = false;
   std::int64_t limit_ = -1;
