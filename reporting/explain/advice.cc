@@ -1,6 +1,7 @@
 #include "reporting/explain/advice.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <optional>
 #include <string>
@@ -100,21 +101,20 @@ std::optional<Advice> OptimizerTemporaries(const Peak& peak) {
            peak.categorizer.CategoryOf(block) == Category::kTemporaries;
   });
   if (temporaries.blocks.empty()) return std::nullopt;
-  bool foreach = false;
+  bool all_at_once = false;
   bool can_fuse = false;
   const Definitions& definitions = peak.sites.state().definitions;
   for (const FrameId id : definitions.FramesOf(definitions.contexts[temporaries.largest->context].stack)) {
     const std::string& function = definitions.frames[id].function;
-    foreach
-      = foreach || absl::StartsWith(function, "_multi_tensor_");
+    all_at_once = all_at_once || absl::StartsWith(function, "_multi_tensor_");
     can_fuse = can_fuse || function == "adam" || function == "adamw" || function == "sgd";
   }
-  if (!foreach && !can_fuse) return std::nullopt;
+  if (!all_at_once && !can_fuse) return std::nullopt;
   // One parameter at a time still takes a few temporaries of its size.
   const std::int64_t remaining = can_fuse ? 0 : std::min(2 * temporaries.largest->size, temporaries.bytes);
   const std::int64_t elsewhere =
       std::max({peak.High(Phase::kForward), peak.High(Phase::kBackward), peak.High(Phase::kUnknown)});
-  const char* const fix = !foreach ? "fused=True" : can_fuse ? "fused=True, or foreach=False," : "foreach=False";
+  const char* const fix = !all_at_once ? "fused=True" : can_fuse ? "fused=True, or foreach=False," : "foreach=False";
   return Advice{"optimizer_temporaries", temporaries.site,
                 std::min(temporaries.bytes - remaining, peak.bytes() - elsewhere),
                 absl::StrCat(peak.Share(temporaries.bytes), " is temporaries of the optimizer step at ",
@@ -138,7 +138,12 @@ std::optional<Advice> CheckpointLoad(const Peak& peak) {
 std::optional<Advice> ActivationCheckpoints(const Peak& peak) {
   constexpr std::int64_t kLeastLayers = 4;
   if (KeepsGraph(peak) || peak.sites.state().counts.backward_calls == 0) return std::nullopt;
+  // What an earlier step left behind is held by something else.
+  const std::vector<StepRow>& rows = peak.process.step_detail.rows;
+  const auto next_step = std::ranges::upper_bound(rows, peak.snapshot.at.time, {}, &StepRow::start);
+  const Nanos step_start = next_step == rows.begin() ? 0 : std::prev(next_step)->start;
   const auto recomputable = [&](const Block& block) {
+    if (block.born.time < step_start) return false;
     const Role role = peak.categorizer.roles().Of(block.context);
     return IsActivation(peak, block) && !role.in_backward && !peak.graphs.NeverBackpropagated(block.saved_at);
   };

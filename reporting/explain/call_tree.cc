@@ -97,6 +97,16 @@ void CallTree::CountWithinStack(NodeId id, std::int64_t size) {
   if (never_left) VisitCounter(id, &Node::each_allocation);
 }
 
+void CallTree::CountWithinModel(NodeId id, const Block& block) {
+  const NodeId call = nodes_[id].model_call;
+  const std::int64_t before = state_.level(block.device, format::Gauge::kTensors).live - block.size;
+  if (nodes_[call].first_below == kRoot) {
+    nodes_[call].first_below = id;
+    nodes_[call].live_before = before;
+  }
+  if (nodes_[call].first_below == id && before <= nodes_[call].live_before) VisitCounter(call, &Node::each_fresh_start);
+}
+
 void CallTree::OnAlloc(const Block& block) {
   if (!block.is_tensor() && block.gauge() != format::Gauge::kBorrowed) return;
   const Role role = roles_.Of(block.context);
@@ -110,8 +120,12 @@ void CallTree::OnAlloc(const Block& block) {
     ++node.allocations;
     node.bytes += block.size;
     const bool sets_up = node.zone == Zone::kBuild || node.zone == Zone::kLoad || node.zone == Zone::kOptimizer;
-    if (!sets_up && nodes_[node.model_call == kRoot ? id : node.model_call].visits <= 1)
+    const bool in_model = node.model_call != kRoot;
+    module_ran_ = module_ran_ || in_model;
+    if (!sets_up && nodes_[in_model ? node.model_call : id].visits <= 1) {
       CountWithinStack(id, block.size);
+      if (in_model && block.is_tensor()) CountWithinModel(id, block);
+    }
   }
   if (block.is_tensor()) {
     std::int64_t& peak = PeaksOf(block.device).back();
@@ -119,11 +133,17 @@ void CallTree::OnAlloc(const Block& block) {
   }
 }
 
+void CallTree::OnSavedBlockFreed(const Block& block) {
+  Node& node = nodes_[node_of_stack_.Get(roles_.Of(block.context).stack)];
+  ++(state_.backward_depth > 0 ? node.saved_and_used : node.saved_and_dropped);
+}
+
 void CallTree::OnBackwardBegin(ContextId context) {
   const Role role = roles_.Of(context);
   if (role.in_backward || role.stack == 0) return;
   backward_ = MoveTo(role.stack);
   ++nodes_[backward_].backward_calls;
+  if (!std::exchange(module_ran_, false)) ++nodes_[backward_].repeated_backward_calls;
   nodes_[backward_].last = state_.now.time;
 }
 

@@ -38,11 +38,18 @@ class CallTree {
     std::int64_t missed_allocations = 0;  // in gaps
     std::int64_t bytes = 0;
     std::int64_t backward_calls = 0;
+    std::int64_t repeated_backward_calls = 0;  // with no module run since the one before
+    std::int64_t saved_and_used = 0;           // blocks that were saved for backward, and freed by it
+    std::int64_t saved_and_dropped = 0;
 
     // A loop around a single stack never leaves it. These two nodes, which are no one's children, count its allocations
     // and the times that their sizes start over.
     NodeId each_allocation = kRoot;
     NodeId each_size_cycle = kRoot;
+    // The same for a model that seems to be called once: the times that it starts again with all it made freed.
+    NodeId each_fresh_start = kRoot;
+    NodeId first_below = kRoot;
+    std::int64_t live_before = 0;
     std::int64_t first_size = 0;
     std::int64_t last_size = 0;
     bool is_counter = false;
@@ -71,6 +78,7 @@ class CallTree {
 
   void OnOpening(const Opening& opening);
   void OnAlloc(const Block& block);
+  void OnSavedBlockFreed(const Block& block);
   void OnBackwardBegin(ContextId context);
   void OnStepMark();
   void OnEnd();
@@ -86,6 +94,7 @@ class CallTree {
   void Visit(NodeId id);
   void VisitCounter(NodeId owner, NodeId Node::*counter);
   void CountWithinStack(NodeId id, std::int64_t size);
+  void CountWithinModel(NodeId id, const Block& block);
   [[nodiscard]] bool MayStartSteps(const Node& node) const;
   void AddBeat(NodeId id, std::int64_t visit);
   void Thin();
@@ -100,6 +109,7 @@ class CallTree {
   std::vector<Beat> beats_;
   std::vector<DevicePeaks> peaks_;
   NodeId backward_ = kRoot;  // where the latest backward call was made
+  bool module_ran_ = false;  // since then
 
   // The nodes from the root to where a thread was last, by depth.
   std::vector<NodeId> path_ = {kRoot};

@@ -59,6 +59,17 @@ Category Categorizer::CategoryOf(const Block& block) const {
   return CategoryOf(LabelOf(block));
 }
 
+std::int64_t Categorizer::ParametersOfSize(std::int64_t size) const {
+  const auto census = parameter_sizes_.find(size);
+  return census == parameter_sizes_.end() ? 0 : census->second.most;
+}
+
+void Categorizer::CountParameters(std::int64_t size, std::int64_t count) {
+  Census& census = parameter_sizes_[size];
+  census.live += count;
+  census.most = std::max(census.most, census.live);
+}
+
 Categorizer::Label Categorizer::FirstLabel(const Block& block, const Role& role) {
   if (block.parameter()) return Label::kParameter;
   if (role.zone == Zone::kOptimizer)
@@ -134,8 +145,9 @@ void Categorizer::OnOpening(const Opening& opening) {
   gradients_ = {};
   optimizer_state_ = {};
   for (Device& device : devices_) device = {.highs = device.highs};
+  for (auto& [size, census] : parameter_sizes_) census.live = 0;
   state_.ForEachLive([&](const Block& block) {
-    if (block.parameter()) parameter_sizes_.insert(block.size / block.count);
+    if (block.parameter()) CountParameters(block.size / block.count, block.count);
   });
   state_.ForEachLive([&](const Block& block) {
     if (!block.is_tensor()) return;
@@ -159,10 +171,12 @@ void Categorizer::OnAlloc(const Block& block) {
   if (role.stack != stack_) {
     stack_ = role.stack;
     stack_since_ = block.born.tick;
-  }
-  if (role.zone == Zone::kPlain) {
-    LatestTicks& ticks = plain_allocations_[role.stack];
-    ticks = {.last = block.born.tick, .before_last = ticks.last};
+    if (role.zone == Zone::kPlain) {
+      LatestTicks& ticks = plain_allocations_[role.stack];
+      ticks = {.last = block.born.tick, .before_last = ticks.last};
+    } else if (model_since_ == 0 && role.phase >= Phase::kForward) {
+      model_since_ = block.born.tick;
+    }
   }
   Admit(block, FirstLabel(block, role));
 
@@ -174,10 +188,19 @@ void Categorizer::OnAlloc(const Block& block) {
   if (timeline_.Due(state_.now)) Sample();
 }
 
+// Of plain code: what a line drops at once, or a loop by its next turn.
+bool Categorizer::WasShortLived(const Block& block) {
+  constexpr std::int64_t kAtOnce = 32;  // events
+  if (block.born.tick >= stack_since_) return state_.now.tick - block.born.tick <= kAtOnce;
+  const LatestTicks ticks = plain_allocations_.Get(roles_.Of(block.context).stack);
+  // On its first turn a loop looks like set-up, but set-up comes before the model runs.
+  const std::int64_t since = ticks.before_last != 0 ? ticks.before_last : model_since_;
+  return since != 0 && block.born.tick >= since;
+}
+
 void Categorizer::OnFree(const Block& block) {
   if (!block.is_tensor()) return;
   Count(block, -block.size);
-  const bool left_its_line = block.born.tick < stack_since_;
   bool temporary = false;
   switch (LabelOf(block)) {
     case Label::kMadeInBackward:
@@ -185,15 +208,15 @@ void Categorizer::OnFree(const Block& block) {
       temporary = true;
       break;
     case Label::kMadeInModule:
-      temporary = !left_its_line;
+      temporary = block.born.tick >= stack_since_;
       break;
     case Label::kMadeInPlainCode:
-    case Label::kMadeBlank: {
-      // What a loop makes and drops by its next turn.
-      const LatestTicks ticks = plain_allocations_.Get(roles_.Of(block.context).stack);
-      temporary = ticks.before_last != 0 && block.born.tick >= ticks.before_last;
+    case Label::kMadeBlank:
+      temporary = WasShortLived(block);
       break;
-    }
+    case Label::kParameter:
+      CountParameters(block.size / std::max<std::int64_t>(block.count, 1), -block.count);
+      break;
     default:
       break;
   }
@@ -219,7 +242,7 @@ void Categorizer::OnSaved(const Block& block) {
 }
 
 void Categorizer::OnParameter(const Block& block, std::int64_t /*offset*/, std::int64_t size) {
-  parameter_sizes_.insert(size);
+  CountParameters(size, 1);
   if (block.is_tensor()) Relabel(block, Label::kParameter);
 }
 

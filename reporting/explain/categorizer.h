@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "absl/container/flat_hash_set.h"
+#include "absl/container/flat_hash_map.h"
 #include "reporting/explain/category_timeline.h"
 #include "reporting/explain/code_roles.h"
 #include "reporting/model/report.h"
@@ -32,6 +32,8 @@ class Categorizer final : public Observer {
   // Read from a checkpoint, and not made a parameter.
   [[nodiscard]] static bool IsLoadedCopy(const Block& block);
   [[nodiscard]] bool IsParameterSize(std::int64_t size) const { return parameter_sizes_.contains(size); }
+  // The most parameters of this size that were alive at once.
+  [[nodiscard]] std::int64_t ParametersOfSize(std::int64_t size) const;
   [[nodiscard]] const Highs& highs(int device) const { return devices_[device + 1].highs; }
   [[nodiscard]] const CategoryTimeline& timeline() const { return timeline_; }
   CodeRoles& roles() { return roles_; }
@@ -58,6 +60,11 @@ class Categorizer final : public Observer {
     std::vector<std::uint32_t> indexes;
     SideTable<std::uint8_t> listed;
   };
+  struct Census {
+    std::int64_t live = 0;
+    std::int64_t most = 0;
+  };
+  // When a stack's latest two runs of allocations began.
   struct LatestTicks {
     std::int64_t last = 0;
     std::int64_t before_last = 0;
@@ -66,6 +73,8 @@ class Categorizer final : public Observer {
   static Label FirstLabel(const Block& block, const Role& role);
   static Label LabelOf(const Block& block);
   static Category CategoryOf(Label label);
+  [[nodiscard]] bool WasShortLived(const Block& block);
+  void CountParameters(std::int64_t size, std::int64_t count);
   void Admit(const Block& block, Label label);
   void Count(const Block& block, std::int64_t bytes);
   void Relabel(const Block& block, Label label);
@@ -80,10 +89,11 @@ class Categorizer final : public Observer {
   Waiting gradients_;
   Waiting optimizer_state_;
   std::int32_t optimizer_thread_ = 0;
-  absl::flat_hash_set<std::int64_t> parameter_sizes_;
+  absl::flat_hash_map<std::int64_t, Census> parameter_sizes_;
   SideTable<LatestTicks> plain_allocations_;  // by StackId
   StackId stack_ = 0;                         // of the latest allocation
   std::int64_t stack_since_ = 0;              // the tick of the first allocation in a row there
+  std::int64_t model_since_ = 0;              // the tick of the first allocation in forward, backward or an optimizer
 };
 
 }  // namespace memtrace

@@ -53,6 +53,7 @@ Hint HintOf(const Frame& frame, Zone zone) {
                        (source.starts_with("state[") && Has(source, {"zeros", "full"}));
     return state ? Hint::kState : Hint::kNone;
   }
+  if (zone == Zone::kBackwardCall) return Hint::kNone;
   if (Has(source, {"torch.rand", "torch.normal(", "torch.tensor(", "as_tensor(", "from_numpy(", "torch.stack(",
                    "torch.FloatTensor(", "torch.LongTensor(", "pad_sequence(", ".to(", ".cuda(", ".pin_memory("})) {
     return Hint::kData;

@@ -44,6 +44,7 @@ class Explainer final : public Analysis {
     categorizer_.OnAlloc(block);
     tree_.OnAlloc(block);
     survivors_.OnAlloc(block);
+    graphs_.OnAlloc(block);
     memory_.OnAlloc(block);
   }
 
@@ -51,6 +52,7 @@ class Explainer final : public Analysis {
     categorizer_.OnFree(block);
     survivors_.OnFree(block);
     memory_.OnFree(block);
+    if (block.saved()) tree_.OnSavedBlockFreed(block);
     if (!block.is_tensor()) mapped_.OnFree(block);
   }
 

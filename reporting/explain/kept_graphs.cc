@@ -1,6 +1,7 @@
 #include "reporting/explain/kept_graphs.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/match.h"
 
@@ -26,12 +27,25 @@ void KeptGraphs::OnCarry(ContextId context, Nanos age) {
   }
   if (carries.size() >= kMaxCarries) carries.erase(carries.begin());
   carries.push_back({state_.now.time, age});
+  undated_ = context;
+}
+
+// A step starts with an allocation, and an operator makes its node before its output. So a carry on the loop's first
+// line would seem to be in the step before.
+void KeptGraphs::Date(const Block& next) {
+  if (next.kind == format::Kind::kHeapSample) return;
+  const ContextId context = std::exchange(undated_, 0);
+  if (state_.context(next.context).stack != state_.context(context).stack) return;
+  Carry& carry = carries_[context].back();
+  carry.age += state_.now.time - carry.time;
+  carry.time = state_.now.time;
 }
 
 void KeptGraphs::OnBackwardBegin(ContextId context) {
   if (first_backward_calls_.size() < kMaxBackwardCalls && state_.gaps.empty()) {
     first_backward_calls_.push_back(state_.now.time);
   }
+  last_backward_call_ = state_.now.time;
   if (examined_[context] != 0) return;
   examined_[context] = 1;
   for (const FrameId id : state_.definitions.FramesOf(state_.context(context).stack)) {

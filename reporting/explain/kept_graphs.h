@@ -14,6 +14,9 @@ class KeptGraphs {
   explicit KeptGraphs(const ProcessState& state) : state_(state) {}
 
   void OnCarry(ContextId context, Nanos age);
+  void OnAlloc(const Block& block) {
+    if (undated_ != 0) Date(block);
+  }
   void OnBackwardBegin(ContextId context);
   void OnEnd();
 
@@ -23,6 +26,7 @@ class KeptGraphs {
   [[nodiscard]] bool NeverBackpropagated(ContextId saved_at) const;
   // Whether a block that was born then and saved at this context can only be held by a graph still.
   [[nodiscard]] bool StillHolds(ContextId saved_at, Nanos born, const StepClock& clock) const;
+  [[nodiscard]] bool BackwardFollows(const StepClock& clock) const { return last_backward_call_ >= clock.end(); }
   // A backward call that is told to keep its graph, or 0.
   [[nodiscard]] ContextId retaining_call() const { return retaining_call_; }
 
@@ -32,11 +36,15 @@ class KeptGraphs {
     Nanos age = 0;
   };
 
+  void Date(const Block& next);
+
   const ProcessState& state_;
   // By ContextId: each carry that no later one exceeds in age. One from step to step outlasts those of an inner loop.
   SideTable<std::vector<Carry>> carries_;
   std::vector<ContextId> carriers_;
+  ContextId undated_ = 0;  // of a carry since the latest allocation
   std::vector<Nanos> first_backward_calls_;
+  Nanos last_backward_call_ = 0;
   SideTable<std::uint8_t> examined_;  // by ContextId
   ContextId retaining_call_ = 0;
   std::vector<bool> is_origin_;  // by StackId

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <map>
 #include <string>
+#include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -30,15 +32,37 @@ struct Leak {
 };
 
 // Optimizer state and gradients are made when a parameter first takes part, which can be in any step.
-bool IsLazyModelState(const Survivors::Pile& pile, const Context& context, Categorizer& categorizer) {
+bool IsLazyModelState(const Survivors::Pile& pile, const StepClock& clock, Categorizer& categorizer, Sites& sites) {
+  const Definitions& definitions = sites.state().definitions;
+  const Context& context = definitions.contexts[pile.context];
   const CategoryBytes& most = categorizer.highs(context.device).by_category;
   const auto of = [&](Category category) { return most[static_cast<std::size_t>(category)]; };
   constexpr std::int64_t kStatesPerParameter = 4;
   if (categorizer.roles().Of(pile.context).zone == Zone::kOptimizer) {
-    return of(Category::kOptimizer) <= kStatesPerParameter * of(Category::kParameters);
+    // L-BFGS fills a history of fixed length.
+    const auto in_lbfgs = [&](FrameId id) {
+      return definitions.files[definitions.frames[id].file].ends_with("/lbfgs.py");
+    };
+    return std::ranges::any_of(definitions.FramesOf(context.stack), in_lbfgs) ||
+           of(Category::kOptimizer) <= kStatesPerParameter * of(Category::kParameters);
   }
-  return context.in_backward() && of(Category::kGradients) <= of(Category::kParameters) &&
-         std::ranges::none_of(pile.lives, [](const Survivors::Life& life) { return life.saved_at != 0; });
+  if (!context.in_backward() || of(Category::kGradients) > of(Category::kParameters)) return false;
+  std::map<std::int64_t, std::int64_t> by_size;
+  return std::ranges::all_of(pile.lives, [&](const Survivors::Life& life) {
+    if (!Survived(life, clock)) return true;
+    const std::int64_t size = life.bytes / life.count;
+    return life.saved_at == 0 && (by_size[size] += life.count) <= categorizer.ParametersOfSize(size);
+  });
+}
+
+// For a line that is reached by many paths, each too rare to judge by itself.
+void Pool(const Survivors::Pile& pile, Survivors::Pile& pool) {
+  if (pile.lives.size() > pool.lives.size()) pool.context = pile.context;
+  pool.lives.insert(pool.lives.end(), pile.lives.begin(), pile.lives.end());
+  if (pile.longest_freed - pile.longest_born > pool.longest_freed - pool.longest_born) {
+    pool.longest_born = pile.longest_born;
+    pool.longest_freed = pile.longest_freed;
+  }
 }
 
 void AddPile(const LeakEvidence& evidence, const Survivors::Pile& pile, const Piling& piling, bool extended,
@@ -70,22 +94,34 @@ std::vector<Leak> LeaksOf(const LeakEvidence& evidence, const Loop& loop, Sites&
   const bool extended = !evidence.graphs.Extenders(loop.clock).empty();
   std::vector<Leak> leaks;
   std::map<std::pair<const Site*, int>, std::size_t> places;
+  const auto judge = [&](const Survivors::Pile& pile) {
+    const std::optional<Piling> piling = JudgePiling(pile, loop.clock);
+    if (!piling || piling->bytes_per_step <= 0) return false;
+    if (IsLazyModelState(pile, loop.clock, evidence.categorizer, sites)) return true;
+    const Site& site = sites.Of(pile.context);
+    const int device = state.context(pile.context).device;
+    const auto [place, added] = places.try_emplace({&site, device}, leaks.size());
+    if (added) leaks.push_back({.site = &site, .device = device, .loop = &loop});
+    AddPile(evidence, pile, *piling, extended, leaks[place->second]);
+    return true;
+  };
+  // By site, innermost frame, device and kind.
+  std::map<std::tuple<std::string_view, FrameId, int, Kind>, Survivors::Pile> pools;
   for (const Survivors::Pile& pile : evidence.survivors.piles()) {
     const Context& context = state.context(pile.context);
-    if (pile.lives.empty() || context.kind == Kind::kHeapSample) continue;
-    const std::optional<Piling> piling = JudgePiling(pile, loop.clock);
-    if (!piling || piling->bytes_per_step <= 0 || IsLazyModelState(pile, context, evidence.categorizer)) continue;
-    const Site& site = sites.Of(pile.context);
-    const auto [place, added] = places.try_emplace({&site, context.device}, leaks.size());
-    if (added) leaks.push_back({.site = &site, .device = context.device, .loop = &loop});
-    AddPile(evidence, pile, *piling, extended, leaks[place->second]);
+    const auto survived = [&](const Survivors::Life& life) { return Survived(life, loop.clock); };
+    if (context.kind == Kind::kHeapSample || std::ranges::none_of(pile.lives, survived) || judge(pile)) continue;
+    const FrameId innermost = state.definitions.stacks[context.stack].frame;
+    Pool(pile, pools[{sites.Of(pile.context).id, innermost, context.device, context.kind}]);
   }
-  // An evaluation beside the main loop is there to collect results. Only a graph, or most of the peak, is news.
+  for (const auto& [key, pool] : pools) judge(pool);
+
+  // An evaluation beside the main loop is there to collect results. Only a graph, or a good part of the peak, is news.
   const Loop& main = evidence.loops.front();
   if (&loop != &main && loop.kind != LoopKind::kTraining) {
     std::erase_if(leaks, [&](const Leak& leak) {
       return !KeepsGraph(leak) &&
-             (loop.clock.start() < main.clock.start() || 2 * leak.total.bytes < PeakOf(leak, state));
+             (loop.clock.start() < main.clock.start() || 10 * leak.total.bytes < PeakOf(leak, state));
     });
   }
   std::ranges::stable_sort(leaks, std::greater(), [](const Leak& leak) { return leak.total.bytes_per_step; });
@@ -131,6 +167,11 @@ const Site* ExtenderOf(const Leak& leak, const LeakEvidence& evidence, Sites& si
 
 std::string GraphAdvice(const Leak& leak, const Site* extender, const LeakEvidence& evidence, Sites& sites) {
   std::string text = " These blocks are saved for backward, so an autograd graph is being kept.";
+  if (leak.loop->kind != LoopKind::kTraining && leak.saved_at != 0 &&
+      !evidence.graphs.NeverBackpropagated(leak.saved_at) && evidence.graphs.BackwardFollows(leak.loop->clock)) {
+    if (extender != nullptr) absl::StrAppend(&text, " ", LineWords(*extender), " extends it from step to step.");
+    return text + " Backward runs only after the loop: call it in every step, or every few, and detach what is left.";
+  }
   if (extender != nullptr) {
     absl::StrAppend(&text, " ", LineWords(*extender),
                     " extends it from step to step: use .detach() or .item() on what that line carries over.");
@@ -142,9 +183,8 @@ std::string GraphAdvice(const Leak& leak, const Site* extender, const LeakEviden
                     " Something holds a result of it, such as a stored loss or output, or an exception with its "
                     "traceback: keep .detach(), .item() or str(error) instead.");
   }
-  if (leak.loop->kind != LoopKind::kTraining) {
-    absl::StrAppend(&text, " This loop never calls backward, so run it under torch.no_grad().");
-  }
+  if (leak.loop->kind == LoopKind::kTraining) return text;
+  absl::StrAppend(&text, " This loop never calls backward, so run it under torch.no_grad().");
   return text;
 }
 
@@ -180,9 +220,10 @@ void FindLeaks(const LeakEvidence& evidence, Sites& sites, ProcessReport& proces
       finding.message = Fact(leak, main_loop, sites);
       finding.importance = GrowthImportance(leak.total.bytes, PeakOf(leak, state));
       finding.figures = {{"kept_bytes", leak.total.bytes}, {"kept_blocks", leak.total.blocks}};
-      if (KeepsGraph(leak)) {
+      // The scalars that an operator saves are wrapped in tensors that show no mark.
+      const Site* extender = ExtenderOf(leak, evidence, sites);
+      if (KeepsGraph(leak) || (graph_explained && extender == leak.site)) {
         finding.cause = "kept_graph";
-        const Site* extender = ExtenderOf(leak, evidence, sites);
         if (extender != nullptr) finding.extended_at = *extender;
         finding.message +=
             graph_explained ? " The kept graph holds these too." : GraphAdvice(leak, extender, evidence, sites);

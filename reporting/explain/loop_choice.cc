@@ -1,6 +1,7 @@
 #include "reporting/explain/loop_choice.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <utility>
 #include <vector>
@@ -21,8 +22,24 @@ constexpr std::int64_t kLeastHiddenVisits = 8;
 struct Work {
   std::int64_t model_bytes = 0;  // allocated in modules
   std::int64_t plain = 0;        // allocations by other code, but not by set-up, backward or an optimizer
+  std::int64_t backward_calls = 0;
+  // Saved blocks, of the stacks whose blocks backward has freed at times.
+  std::int64_t used = 0;
+  std::int64_t dropped = 0;
   Nanos last = 0;
+  bool builds = false;
   bool any = false;
+
+  void Add(const Work& other) {
+    model_bytes += other.model_bytes;
+    plain += other.plain;
+    backward_calls += other.backward_calls;
+    used += other.used;
+    dropped += other.dropped;
+    last = std::max(last, other.last);
+    builds = builds || other.builds;
+    any = true;
+  }
 };
 
 class Chooser {
@@ -34,15 +51,17 @@ class Chooser {
       Work& work = work_[id];
       if (node.is_counter) continue;
       if (node.allocations + node.backward_calls > 0 && node.first >= window.begin && node.last < window.end) {
-        work.any = true;
-        work.last = std::max(work.last, node.last);
-        if (node.zone == Zone::kModule) work.model_bytes += node.bytes;
-        if (node.zone == Zone::kPlain || node.zone == Zone::kLoader) work.plain += node.allocations;
-        if (node.backward_calls > 0 && (backward_ == kNone || node.visits >= nodes_[backward_].visits)) backward_ = id;
+        work.Add({.model_bytes = node.zone == Zone::kModule ? node.bytes : 0,
+                  .plain = node.zone == Zone::kPlain || node.zone == Zone::kLoader ? node.allocations : 0,
+                  .backward_calls = node.backward_calls,
+                  .used = node.saved_and_used,
+                  .dropped = node.saved_and_used > 0 ? node.saved_and_dropped : 0,
+                  .last = node.last,
+                  .builds = node.zone == Zone::kBuild || node.zone == Zone::kLoad});
+        if (node.backward_calls > 0 && (backward_ == kNone || Rank(id) >= Rank(backward_))) backward_ = id;
       }
       if (!work.any) continue;
-      Work& sum = work_[node.parent];
-      sum = {sum.model_bytes + work.model_bytes, sum.plain + work.plain, std::max(sum.last, work.last), true};
+      work_[node.parent].Add(work);
       children_[node.parent].push_back(id);
     }
     for (std::vector<NodeId>& children : children_) std::ranges::reverse(children);
@@ -57,21 +76,22 @@ class Chooser {
     for (NodeId id = backward_; id != kNone; id = nodes_[id].parent) {
       if (10 * visits(id) >= 9 * visits(backward_)) line = id;
     }
-    const std::int64_t calls = visits(line);
     const std::vector<NodeId> lines = LoopMates(line);
+    const std::int64_t calls = CallsInTurns(line, lines);
     const auto heaviest = [&](auto accept) { return Heaviest(lines, accept); };
     const auto runs_model = [&](NodeId id) { return work_[id].model_bytes > 0; };
     const auto computes = [&](NodeId id) { return runs_model(id) || work_[id].plain > 0; };
 
     // One forward for several backward calls.
-    if (heaviest([&](NodeId id) { return runs_model(id) && 10 * visits(id) >= 9 * calls; }) == kNone) {
+    if (10 * nodes_[backward_].repeated_backward_calls > nodes_[backward_].backward_calls &&
+        heaviest([&](NodeId id) { return runs_model(id) && 10 * visits(id) >= 9 * calls; }) == kNone) {
       const NodeId forward = heaviest([&](NodeId id) { return runs_model(id) && id < line; });
       if (forward != kNone) return forward;
     }
     // Forward runs a little more often than backward if updates are skipped, and far more often in an inner loop.
     const NodeId near =
         heaviest([&](NodeId id) { return computes(id) && visits(id) >= calls && visits(id) < 2 * calls; });
-    if (near != kNone) return near;
+    if (near != kNone) return ForwardWithin(near, calls);
     NodeId least = kNone;
     for (const NodeId id : lines) {
       if (computes(id) && visits(id) >= calls && (least == kNone || visits(id) < visits(least))) least = id;
@@ -95,7 +115,13 @@ class Chooser {
       return work_[id].model_bytes > 0 && visits(id) == visits(lines.front()) && visits(id) >= kLeastOuterVisits &&
              2 * visits(id) <= visits(line);
     });
-    return outer != kNone ? outer : line;
+    if (outer != kNone) return outer;
+
+    // Some turns may run the model from another line, as generation does for the prompt.
+    std::int64_t all_calls = 0;
+    for (const NodeId id : children_[nodes_[line].parent]) all_calls += work_[id].model_bytes > 0 ? visits(id) : 0;
+    const NodeId every_turn = Heaviest(lines, [&](NodeId id) { return visits(id) == all_calls; });
+    return every_turn != kNone ? every_turn : line;
   }
 
   [[nodiscard]] NodeId Plain() const {
@@ -108,8 +134,10 @@ class Chooser {
       if (next == kNone) break;
       line = next;
       if (visits(line) < kLeastOuterVisits) continue;
+      const std::vector<NodeId> lines = LoopMates(line);
+      if (std::ranges::any_of(lines, [&](NodeId id) { return work_[id].builds; })) return kNone;
       // The first line of the loop is outside any inner one.
-      const NodeId first = LoopMates(line).front();
+      const NodeId first = lines.front();
       return visits(first) >= kLeastHiddenVisits && visits(line) % visits(first) == 0 ? first : line;
     }
     if (line == kNone) return kNone;
@@ -149,6 +177,38 @@ class Chooser {
  private:
   [[nodiscard]] std::int64_t visits(NodeId id) const { return nodes_[id].visits; }
 
+  // A repeated backward() marks the training loop better than autograd.grad(), which inner loops use.
+  [[nodiscard]] std::pair<bool, std::int64_t> Rank(NodeId backward) const {
+    bool query = false;
+    for (NodeId id = backward; nodes_[id].zone == Zone::kBackwardCall; id = nodes_[id].parent) {
+      query = query || definitions_.frames[definitions_.stacks[nodes_[id].stack].frame].function == "grad";
+    }
+    return {!query && visits(backward) >= kLeastOuterVisits, visits(backward)};
+  }
+
+  // Branches that each call backward share the turns of the line before them.
+  [[nodiscard]] std::int64_t CallsInTurns(NodeId line, const std::vector<NodeId>& lines) const {
+    std::int64_t sum = 0;
+    for (const NodeId id : lines) sum += work_[id].backward_calls > 0 ? visits(id) : 0;
+    return visits(lines.front()) == sum ? sum : visits(line);
+  }
+
+  // A turn that skips backward may allocate on no other line, and then shows only in the calls below `line`. Unlike
+  // several calls in one turn, it leaves saved blocks that backward never uses.
+  [[nodiscard]] NodeId ForwardWithin(NodeId line, std::int64_t calls) const {
+    for (NodeId id = line; id != kNone && nodes_[nodes_[id].parent].model_call == kNone;
+         id = Heaviest(children_[id], [&](NodeId child) { return work_[child].model_bytes > 0; })) {
+      if (visits(id) <= visits(line)) continue;
+      if (!nodes_[id].keeps_beats) break;
+      const auto used = static_cast<double>(work_[id].used);
+      const double used_turns =
+          static_cast<double>(visits(id)) * used / std::max(used + static_cast<double>(work_[id].dropped), 1.0);
+      const bool skips = std::abs(used_turns - static_cast<double>(calls)) <= 0.1 * static_cast<double>(calls);
+      return skips || visits(id) < 2 * calls ? id : line;
+    }
+    return line;
+  }
+
   // `line` and the other repeated lines of its frame that ran in the same span of time, in order of first visits.
   [[nodiscard]] std::vector<NodeId> LoopMates(NodeId line) const {
     std::vector<NodeId> mates;
@@ -171,6 +231,8 @@ class Chooser {
 
   // Nothing but the model allocates in the loop, so it seems to be called once. Its rarest part gives the count.
   [[nodiscard]] NodeId InsideModel(NodeId call) const {
+    const NodeId fresh = nodes_[call].each_fresh_start;
+    if (fresh != kNone && visits(fresh) >= kLeastOuterVisits) return fresh;
     NodeId top = call;
     while (children_[top].size() == 1 && nodes_[top].allocations == 0) top = children_[top].front();
     NodeId rarest = children_[top].empty() ? nodes_[top].each_allocation : children_[top].front();
@@ -198,7 +260,7 @@ class Chooser {
   const Definitions& definitions_;
   std::vector<Work> work_;
   std::vector<std::vector<NodeId>> children_;
-  NodeId backward_ = kNone;  // the most visited stack that calls backward
+  NodeId backward_ = kNone;  // the stack that calls backward and ranks highest
 };
 
 }  // namespace

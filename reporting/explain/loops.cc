@@ -103,10 +103,10 @@ std::string Method(const CallTree& tree, const Loop& loop, Sites& sites) {
   const Site& site = sites.OfStack(head.stack);
   const std::string line = site.via ? absl::StrCat(site.via->Label(), " under ", site.Label()) : site.Label();
   if (head.is_counter) return absl::StrCat("by the repeating allocations at ", line);
-  const char* const does = loop.kind == LoopKind::kTraining    ? ", which runs forward and backward"
-                           : loop.kind == LoopKind::kInference ? ", which runs forward"
-                                                               : ", which calls no module";
-  return absl::StrCat("by the turns of the loop at ", line, does);
+  const char* const does = loop.kind == LoopKind::kTraining    ? " that runs forward and backward"
+                           : loop.kind == LoopKind::kInference ? " that runs forward"
+                                                               : " that calls no module";
+  return absl::StrCat("by the visits to ", line, ", in a loop", does);
 }
 
 }  // namespace

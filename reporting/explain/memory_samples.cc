@@ -64,7 +64,9 @@ void MemorySamples::OnMemory(const MemorySample& sample) {
   MemorySplit split = SplitMemory(point);
   split.rest += own;
   split.rss += own;
-  if (!split_ || std::pair(split.heap_known, split.rss) > std::pair(split_->heap_known, split_->rss)) split_ = split;
+  // Resident memory hardly falls when tensors are freed, and a sample with them alive says more.
+  const auto rank = [](const MemorySplit& of) { return std::pair(of.heap_known, of.rss + of.tensors); };
+  if (!split_ || rank(split) > rank(*split_)) split_ = split;
 }
 
 void MemorySamples::Fill(ProcessMemory& memory) const {

@@ -22,7 +22,7 @@ class MemorySamples {
   void OnFree(const Block& block) { Count(block, -block.size); }
   void OnMemory(const MemorySample& sample);
 
-  // The split is that of the sample with the most resident bytes, among those with malloc's figures if there are any.
+  // The split is that of the fullest sample, among those with malloc's figures if there are any.
   void Fill(ProcessMemory& memory) const;
 
  private:

@@ -50,14 +50,14 @@ const ProcessReport& Pacemaker(const Report& report, const ProcessReport& proces
 
 // `measure` gives nothing for a point that lacks what it needs.
 template <typename Measure>
-Trend TrendOf(const ProcessMemory& memory, const StepClock& clock, Measure measure) {
+Trend TrendOf(const ProcessReport& process, const StepClock& clock, Measure measure, std::size_t least_readings = 4) {
   std::vector<Reading> readings;
-  for (const MemoryPoint& point : memory.points) {
+  for (const MemoryPoint& point : process.memory.points) {
     const std::optional<std::int64_t> bytes = measure(point);
     if (bytes && clock.Contains(point.time))
       readings.push_back({clock.Position(point.time), static_cast<double>(*bytes)});
   }
-  return FitTrend(readings);
+  return FitTrend(readings, clock.Position(process.end_time), least_readings);
 }
 
 std::optional<std::int64_t> If(bool measured, std::int64_t bytes) {
@@ -73,7 +73,7 @@ Trend Less(Trend trend, double bytes_per_step) {
 std::optional<Growth> FindGrowth(const ProcessReport& process, const StepClock& clock) {
   using Point = const MemoryPoint&;
   const ProcessMemory& memory = process.memory;
-  const auto trend_of = [&](auto measure) { return TrendOf(memory, clock, measure); };
+  const auto trend_of = [&](auto measure) { return TrendOf(process, clock, measure); };
   const auto has_heap = [](Point p) { return p.malloc_used > 0 && p.malloc_used >= p.tensors; };
   const Trend tensors = trend_of([](Point p) { return If(true, p.tensors); });
   const Trend kept = trend_of([&](Point p) { return If(has_heap(p), p.malloc_free); });
@@ -104,8 +104,10 @@ std::optional<Growth> FindGrowth(const ProcessReport& process, const StepClock& 
     }
   }
   if (process.info.forked) {
-    const Trend copied = Less(trend_of([](Point p) { return If(p.private_bytes >= 0, p.private_bytes - p.tensors); }),
-                              std::max(resident.bytes_per_step, 0.0));
+    // Private pages are costly to count, so there are few readings, but they hardly scatter.
+    const auto private_bytes = [](Point p) { return If(p.private_bytes >= 0, p.private_bytes - p.tensors); };
+    const Trend copied =
+        Less(TrendOf(process, clock, private_bytes, /*least_readings=*/3), std::max(resident.bytes_per_step, 0.0));
     if (grows(copied, kLeastGrowth + peak)) return Growth{"copied_pages", copied};
   }
   const Trend shared = trend_of([](Point p) { return If(p.shared >= 0, p.shared); });

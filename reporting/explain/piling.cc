@@ -69,6 +69,8 @@ std::optional<Piling> JudgePiling(const Survivors::Pile& pile, const StepClock& 
   for (const Survivors::Life& life : pile.lives) {
     if (Survived(life, clock)) {
       AddBirths(life, clock, births);
+      // What every step makes and drops is no part of the pile.
+      if (life.freed < clock.end() && clock.StepAt(life.born) >= steps - 2) continue;
       piling.bytes += life.bytes;
       piling.blocks += life.count;
     } else if (life.freed < clock.end()) {

@@ -9,6 +9,7 @@ namespace {
 
 constexpr double kWarmUpShare = 0.15;
 constexpr double kLeastSteps = 5;
+constexpr double kLeastCoverage = 0.7;
 // Each rise from stretch to stretch must be at least this share of the mean.
 constexpr double kLeastPace = 0.3;
 constexpr double kLeastGrowthOverScatter = 4;
@@ -38,17 +39,27 @@ std::vector<Reading> Medians(std::span<const Reading> readings, int count) {
   return medians;
 }
 
+// Too few for medians: those that are a step apart or more.
+std::vector<Reading> Spread(std::span<const Reading> readings) {
+  std::vector<Reading> spread;
+  for (const Reading& reading : readings) {
+    if (spread.empty() || reading.step >= spread.back().step + 1) spread.push_back(reading);
+  }
+  return spread;
+}
+
 double Slope(const Reading& from, const Reading& to) { return (to.bytes - from.bytes) / (to.step - from.step); }
 
 }  // namespace
 
-Trend FitTrend(const std::vector<Reading>& readings) {
+Trend FitTrend(const std::vector<Reading>& readings, double end, std::size_t least_readings) {
   if (readings.empty()) return {};
   const double span = readings.back().step - readings.front().step;
+  if (span < kLeastCoverage * (end - readings.front().step)) return {};
   const double settled = std::max(readings.front().step + kWarmUpShare * span, 1.0);
   const std::span<const Reading> used(std::ranges::lower_bound(readings, settled, {}, &Reading::step), readings.end());
-  if (used.size() < 4 || used.back().step - used.front().step < kLeastSteps) return {};
-  const std::vector<Reading> medians = Medians(used, 4);
+  if (used.size() < least_readings || used.back().step - used.front().step < kLeastSteps) return {};
+  const std::vector<Reading> medians = used.size() <= 4 ? Spread(used) : Medians(used, 4);
   if (medians.size() < 3) return {};
 
   Trend trend{.known = true, .bytes_per_step = Slope(medians.front(), medians.back())};

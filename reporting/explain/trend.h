@@ -1,6 +1,7 @@
 // Tells steady growth from warm-up, one-off jumps and noise.
 #pragma once
 
+#include <cstddef>
 #include <vector>
 
 namespace memtrace {
@@ -19,6 +20,7 @@ struct Trend {
 
 // Leaves out the first readings as warm-up, and cuts the rest into stretches. Growth is steady if the median rises from
 // each stretch to the next, the last too, and by far more than the readings scatter. `readings` ascend in step.
-Trend FitTrend(const std::vector<Reading>& readings);
+// Readings that stop well before the step `end` show nothing, as growth may have stopped too.
+Trend FitTrend(const std::vector<Reading>& readings, double end, std::size_t least_readings = 4);
 
 }  // namespace memtrace

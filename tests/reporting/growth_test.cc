@@ -31,7 +31,7 @@ Survivors::Pile Keeping(int steps, const std::function<bool(int)>& keeps) {
 Trend TrendOf(const std::function<double(int)>& bytes_at) {
   std::vector<Reading> readings;
   for (int step = 0; step < 60; ++step) readings.push_back({static_cast<double>(step), bytes_at(step)});
-  return FitTrend(readings);
+  return FitTrend(readings, 60);
 }
 
 TEST(StepClock, IsExactAtKnotsAndInterpolatesBetweenThem) {
@@ -93,7 +93,14 @@ TEST(Trend, IsNotSteadyForWarmUpAJumpAPlateauOrASawTooth) {
   EXPECT_FALSE(TrendOf([](int step) { return step % 16; }).steady);
 }
 
-TEST(Trend, IsUnknownWithTooFewReadings) { EXPECT_FALSE(FitTrend({{0, 0}, {10, 1e9}, {20, 2e9}}).known); }
+TEST(Trend, IsUnknownWithTooFewReadings) { EXPECT_FALSE(FitTrend({{0, 0}, {10, 1e9}, {20, 2e9}}, 20).known); }
+
+TEST(Trend, IsUnknownIfTheReadingsStopEarly) {
+  std::vector<Reading> readings(30);
+  for (int step = 0; step < 30; ++step) readings[step] = {1.0 * step, 1e6 * step};
+  EXPECT_TRUE(FitTrend(readings, 31).steady);
+  EXPECT_FALSE(FitTrend(readings, 60).known);
+}
 
 TEST(SplitMemory, CutsMallocsUntouchedPagesToWhatIsResident) {
   const MemorySplit split = SplitMemory({.tensors = 40, .anon = 100, .file = 7, .malloc_used = 90, .malloc_free = 500});
