@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 ROOT = Path(__file__).resolve().parents[1]
 OLDEST = "torch2.1-py3.9"
 CANNOT_RUN_HERE = 77
-STAGES = ["lint", "cpp", "e2e", "oldest"]
+STAGES = ["lint", "cpp", "e2e", "gate", "oldest"]
 
 
 def outcome(case: ElementTree.Element) -> str:
@@ -64,6 +64,7 @@ def main() -> int:
             logs / "testlog.junit.xml",
         ),
         "e2e": ([*e2e, f"--junitxml={logs}/e2e.xml"], logs / "e2e.xml"),
+        "gate": (["scripts/gate"], None),
         "oldest": (["scripts/matrix", OLDEST, "--", *workers, f"--junitxml={logs}/oldest.xml"], logs / "oldest.xml"),
     }
     total: collections.Counter[str] = collections.Counter()

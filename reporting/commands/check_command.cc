@@ -153,7 +153,7 @@ Command CheckCommand() {
           "report --json` printed.\n\n"
           "Exit status: 0 passed; 1 a peak is too high, or there is a new OOM or leak; 2 the run cannot be judged.",
       .flags = WithComparisonFlags({
-          {"baseline", "FILE", "The baseline to compare with. It can also hold the five flags that follow --prune."},
+          {"baseline", "FILE", "The baseline to compare with. It can also hold the tolerance and the limits."},
           {"update", "", "Write this run to the baseline, and keep the flags given with it as its policy."},
           {"prune", "", "With --update: drop the processes, devices and regions that this run lacks."},
           {"tolerance", "N%|SIZE", "How far a peak may rise above the baseline (default 1%)."},

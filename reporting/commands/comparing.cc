@@ -41,6 +41,9 @@ std::vector<Flag> WithComparisonFlags(std::vector<Flag> flags) {
 
 absl::StatusOr<ComparedSide> LoadSide(const std::string& path, const ReportOptions& options) {
   MEMTRACE_ASSIGN_OR_RETURN(std::optional<Report> saved, gate::ReadIfSavedReport(path));
+  if (saved && !(options.own_code.own.empty() && options.own_code.not_own.empty())) {
+    PrintNotice(path + ": a saved report keeps its sites; give --own and --not-own to `memtrace report`");
+  }
   if (saved) return ComparedSide{.name = path, .report = *std::move(saved)};
   MEMTRACE_ASSIGN_OR_RETURN(Run run, OpenRunAloud({path}));
   MEMTRACE_ASSIGN_OR_RETURN(Report report, BuildReport(run, options));

@@ -160,7 +160,11 @@ class Judgement {
 };
 
 void MoveToNotes(std::vector<Incident>& incidents, const char* prefix, Comparison& comparison) {
-  for (const Incident& incident : incidents) comparison.notes.push_back(prefix + incident.message);
+  if (incidents.empty()) return;
+  std::vector<std::string> others;
+  for (std::size_t i = 1; i < incidents.size(); ++i) others.push_back(incidents[i].site.Label());
+  comparison.notes.push_back(
+      absl::StrCat(prefix, incidents.front().message, others.empty() ? "" : " So too at " + ListOf(others) + "."));
   incidents.clear();
 }
 
