@@ -154,7 +154,8 @@ void AddOoms(const Report& report, Measurement& measurement) {
       measurement.ooms.push_back(
           {oom.device, oom.site,
            absl::StrCat(oom.site.Label(), " ran out of memory on ", oom.device, ": it asked for ",
-                        FormatBytes(oom.requested_bytes), " with ", FormatBytes(oom.live_bytes), " alive.")});
+                        FormatBytes(oom.requested_bytes), " with ", FormatBytes(oom.live_bytes), " alive.",
+                        oom.cuda ? " " + oom.cuda->explanation : "")});
     }
   }
 }

@@ -79,10 +79,12 @@ ProcessReport ReadProcess(const JsonValue& json) {
 }
 
 Oom ReadOom(const JsonValue& json) {
-  return {.device = json["device"].Text(),
+  Oom oom{.device = json["device"].Text(),
           .requested_bytes = json["requested_bytes"].Count(),
           .live_bytes = json["live_bytes"].Count(),
           .site = json["site"].present() ? ReadSite(json["site"]) : Site::Unknown()};
+  if (json["explanation"].present()) oom.cuda.emplace().explanation = json["explanation"].Text();
+  return oom;
 }
 
 Finding ReadFinding(const JsonValue& json) {

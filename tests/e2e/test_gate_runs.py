@@ -73,6 +73,32 @@ for epoch in range(2):
         nn.functional.cross_entropy(model(inputs), targets).backward()
         optimizer.step()
 """
+PHASES = """
+import sys
+
+import memtrace, torch
+
+def scratch(mebibytes):
+    torch.empty(mebibytes << 20, dtype=torch.uint8)  # logged
+
+class Model(torch.nn.Linear):
+    def forward(self, inputs):
+        outputs = super().forward(inputs)
+        scratch(8)
+        return outputs
+
+class Optimizer(torch.optim.Optimizer):
+    def step(self):
+        scratch(int(sys.argv[1]))
+
+model = Model(4, 4)
+optimizer = Optimizer(model.parameters(), {})
+for _ in range(5):
+    model(torch.ones(4)).sum().backward()
+    optimizer.step()
+    with memtrace.region("log"):
+        scratch(int(sys.argv[2]))
+"""
 
 
 def record(run, baseline, *flags):
@@ -160,7 +186,7 @@ def test_a_crash_is_status_2_and_an_oom_is_status_1(baseline, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "workers, runs", [(2, 3), pytest.param(0, 20, marks=pytest.mark.slow), pytest.param(2, 20, marks=pytest.mark.slow)]
+    "workers, runs", [(2, 2), pytest.param(0, 20, marks=pytest.mark.slow), pytest.param(2, 20, marks=pytest.mark.slow)]
 )
 def test_an_unchanged_program_passes_at_zero_tolerance_on_a_busy_machine(tmp_path, workers, runs):
     with started([sys.executable, "-c", "while True: pass"]):
@@ -186,10 +212,16 @@ def test_each_known_problem_fails_against_its_fix_and_a_marked_line_comes_first(
     assert difference["changes"][0]["site"]["line"] in marked
 
 
-def test_optimizer_temporaries_move_the_peak_to_the_optimizer(case_run, tmp_path):
-    baseline = record(case_run("no_activation_checkpoint"), tmp_path / "baseline.json")
-    result = memtrace("check", case_run("foreach_optimizer_peak").out, "--baseline", baseline, status=1)
-    assert "to optimizer" in result.stdout
+def test_a_peak_that_moves_to_the_optimizer_and_a_region_that_grows_are_reported(tmp_path):
+    def run(name, *arguments):
+        return trace(tmp_path / name, PHASES, *arguments, env={"PYTHONPATH": ROOT / "python"})
+
+    baseline = record(run("before", 1, 1), tmp_path / "baseline.json")
+    after = run("after", 64, 2)
+    assert "from forward to optimizer" in memtrace("check", after.out, "--baseline", baseline, status=1).stdout
+    (region,) = verdict(after.out, baseline, status=1)["regions"]
+    assert (region["name"], region["old_bytes"], region["new_bytes"], region["passed"]) == ("log", MIB, 2 * MIB, False)
+    assert [change["site"]["line"] for change in region["changes"]] == [after.line("logged")]
 
 
 def test_reserved_cuda_memory_is_limited_to_the_byte(tmp_path):

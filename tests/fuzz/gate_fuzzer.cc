@@ -30,9 +30,9 @@ void CheckUpdate(const Baseline& updated, const Measurement& run, const Policy& 
     std::abort();
 }
 
-// The input is a baseline, a zero byte and a report. Either may be left out.
+// The input is a baseline, a form feed and a report. Either may be left out.
 void Fuzz(std::string_view input) {
-  const std::size_t split = input.find('\0');
+  const std::size_t split = input.find('\f');
   const absl::StatusOr<Baseline> parsed = ParseBaseline("baseline", input.substr(0, split));
   const absl::StatusOr<Report> report = ParseSavedReport("report", input.substr(split + 1));
   const std::optional<Baseline> baseline = parsed.ok() ? std::optional(*parsed) : std::nullopt;
