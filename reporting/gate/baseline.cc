@@ -14,6 +14,7 @@
 #include "absl/strings/str_join.h"
 #include "reporting/gate/json_input.h"
 #include "reporting/gate/saved_report.h"
+#include "reporting/gate/site_changes.h"
 #include "reporting/util/files.h"
 #include "reporting/util/status.h"
 
@@ -25,15 +26,18 @@ using Json = nlohmann::json;  // keeps keys sorted
 constexpr std::string_view kFormat = "memtrace-baseline";
 constexpr int kVersion = 1;
 
+// A library's file is named from its package down, which is the same wherever it is installed.
+std::string StoredFile(const Location& location) { return location.own ? FileName(location) : location.project_file; }
+
 Json LocationJson(const Location& location) {
-  return {{"file", location.project_file}, {"function", location.function}, {"source", location.source}};
+  return {{"file", StoredFile(location)}, {"function", location.function}, {"source", location.source}};
 }
 
 // By place and not by size, so that a change in bytes changes one line of the file.
 using SiteOrder = std::tuple<std::string, std::string, std::string, std::string, std::string>;
 
 Json& SiteEntry(std::map<SiteOrder, Json>& entries, const std::string& device, const Site& site) {
-  Json& entry = entries[{device, site.project_file, site.function, site.source, site.id}];
+  Json& entry = entries[{device, StoredFile(site), site.function, site.source, site.id}];
   if (entry.is_null()) {
     entry = LocationJson(site);
     entry["id"] = site.id;

@@ -56,6 +56,7 @@ class Judgement {
         AgainstBaseline(peak, baseline.policy);
       }
     }
+    if (!absent_.empty()) ExcuseNewcomers();
     Refuse(capped_, "The size cap dropped spans, so these cannot be judged: ",
            ". Raise MEMTRACE_MAX_SIZE, or gate no regions with --update --prune.");
     Refuse(absent_, "In the baseline and absent from this run: ", ". If that is meant, use --update --prune.");
@@ -93,6 +94,15 @@ class Judgement {
       Mark(peak, Verdict::kNew, new_);
     } else {
       AgainstTolerance(peak);
+    }
+  }
+
+  // Beside an absent process or device, a new one is most likely the same under another name, and no rise from zero.
+  void ExcuseNewcomers() {
+    for (PeakComparison& peak : comparison_.peaks) {
+      if (peak.before || peak.verdict != Verdict::kFailed) continue;
+      peak.verdict = Verdict::kNew;
+      peak.faults.clear();
     }
   }
 

@@ -31,12 +31,12 @@ constexpr std::array<Key (*)(const SiteBytes&), 7> kWaysToMatch = {
     [](const SiteBytes& s) {
       return s.site.source.empty() || s.bytes == 0
                  ? Key()
-                 : WithVia(s.site, {s.site.project_file, s.site.function, s.site.source, absl::StrCat(s.bytes)});
+                 : WithVia(s.site, {FileName(s.site), s.site.function, s.site.source, absl::StrCat(s.bytes)});
     },
     [](const SiteBytes& s) { return Key{s.site.id}; },
     // One of several identical lines, or a method whose class was renamed.
     [](const SiteBytes& s) {
-      return s.site.source.empty() ? Key() : WithVia(s.site, {s.site.project_file, s.site.function, s.site.source});
+      return s.site.source.empty() ? Key() : WithVia(s.site, {FileName(s.site), s.site.function, s.site.source});
     },
     // Moved to another file.
     [](const SiteBytes& s) {
@@ -44,11 +44,11 @@ constexpr std::array<Key (*)(const SiteBytes&), 7> kWaysToMatch = {
     },
     // Moved to another function, or the function was renamed.
     [](const SiteBytes& s) {
-      return s.site.source.empty() ? Key() : WithVia(s.site, {s.site.project_file, s.site.source});
+      return s.site.source.empty() ? Key() : WithVia(s.site, {FileName(s.site), s.site.source});
     },
     // Reformatted, or a variable was renamed.
     [](const SiteBytes& s) {
-      return s.bytes == 0 ? Key() : Key{s.site.project_file, s.site.function, absl::StrCat(s.bytes)};
+      return s.bytes == 0 ? Key() : Key{FileName(s.site), s.site.function, absl::StrCat(s.bytes)};
     },
 };
 
@@ -96,6 +96,10 @@ std::vector<SiteBytes> SitesOn(const std::string& device, const std::vector<Inci
 }
 
 }  // namespace
+
+std::string FileName(const Location& location) {
+  return location.project_file.substr(location.project_file.rfind('/') + 1);
+}
 
 std::vector<SiteChange> SiteChanges(const std::vector<SiteBytes>& before, const std::vector<SiteBytes>& after) {
   std::vector<SiteBytes> old_sites = SummedById(before);

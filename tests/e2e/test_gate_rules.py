@@ -142,6 +142,11 @@ def test_what_cannot_be_judged_neither_passes_nor_becomes_the_baseline(gate, rea
     assert gate.baseline.read_bytes() == before
 
 
+def test_a_process_under_another_name_is_not_blamed_for_a_rise(gate):
+    gate.record(ranks(100))
+    assert [peak["verdict"] for peak in gate.verdict(cpu_report({"a": 100}), status=2)["peaks"]] == ["new", "unjudged"]
+
+
 def test_prune_drops_what_the_run_lacks(gate):
     gate.record(ranks(100, 100))
     gate.record(ranks(100), "--prune")

@@ -129,7 +129,7 @@ def test_the_baseline_is_the_same_bytes_from_another_folder_and_checkout_with_sh
     original, baseline, tmp_path
 ):
     script = write_script(tmp_path / "autre dépôt", SHUFFLED.format(extra=""))
-    moved = trace(tmp_path / "elsewhere", script)
+    moved = trace(tmp_path, [PYTHON, "-m", "train"], env={"PYTHONPATH": script.parent})
     text = record(moved, tmp_path / "again.json").read_text()
     assert text == baseline.read_text()
     assert json.loads(text)["processes"]["main"]["cpu"]["peak_bytes"] == 100 * MIB
