@@ -83,7 +83,9 @@ void Compare(const std::vector<RankPeak>& peaks, Report& report) {
     absl::StrAppend(&finding.message, " ", Counted(others, "other rank is", "other ranks are"),
                     higher ? " high too." : " low too.");
   }
-  finding.importance = static_cast<double>(std::abs(difference)) / static_cast<double>(peaks.back().peak().bytes);
+  // Among the advice, and below any leak.
+  finding.importance =
+      25 + 20 * static_cast<double>(std::abs(difference)) / static_cast<double>(peaks.back().peak().bytes);
   finding.figures = {{"rank", rank}, {"peak_bytes", odd.peak().bytes}, {"median_peak_bytes", usual}};
   finding.processes = {odd.process};
   report.findings.push_back(std::move(finding));
