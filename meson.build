@@ -24,6 +24,8 @@ subdir('reporting')
 subdir('packaging')
 if get_option('tests')
   subdir('tests')
+elif get_option('fuzz')
+  subdir('tests/fuzz')
 elif get_option('fake_gpu')
   subdir('tests/fake_cuda')
 endif

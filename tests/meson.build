@@ -3,4 +3,5 @@ gmock = dependency('gmock')
 
 subdir('shim')
 subdir('reporting')
+subdir('fuzz')
 subdir('fake_cuda')
