@@ -18,11 +18,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Callable
 
-from bench.suite import instructions, loops, startup, tables
+from bench.suite import instructions, loops, reading, startup, tables
 from bench.suite.process import GIB, Limits, Stopped
 from bench.suite.tools import BARE, TOOLS, Tool
 
-OTHER_WORKLOADS = ("import", "no-torch", "instructions")
+OTHER_WORKLOADS = ("import", "no-torch", "instructions", "reading")
 START = time.monotonic()
 
 
@@ -139,11 +139,16 @@ class Suite:
         title = "Instructions per allocation and its free, on tiny"
         return tables.table(title, ["all", "extra"], {"bare": [f"{bare:.0f}", "-"], **rows})
 
+    def reading_table(self) -> str:
+        progress("memtrace report")
+        return reading.table(self.options.rounds, self.options.scale)
+
     def run(self) -> int:
         print(f"`scripts/bench {' '.join(sys.argv[1:])}`".replace(" `", "`") + f" on {machine()}.")
         print("Each cell is a median, with the lowest and highest in brackets.\n")
         print(self.loop_tables(), end="", flush=True)
-        for name, measure in zip(OTHER_WORKLOADS, (self.import_table, self.torchless_table, self.instruction_table)):
+        measures = (self.import_table, self.torchless_table, self.instruction_table, self.reading_table)
+        for name, measure in zip(OTHER_WORKLOADS, measures):
             try:
                 print(measure() if name in self.options.workloads else "", end="", flush=True)
             except Stopped as reason:
