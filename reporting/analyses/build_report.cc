@@ -8,6 +8,7 @@
 #include "reporting/analyses/hosts.h"
 #include "reporting/analyses/verdict.h"
 #include "reporting/replay/replay.h"
+#include "reporting/sites/rule_use.h"
 #include "reporting/util/parallel.h"
 #include "reporting/util/progress.h"
 #include "reporting/util/status.h"
@@ -32,7 +33,7 @@ Holding HoldShare(const PeakShare& share, const DeviceUsage& usage, const Result
 }
 
 absl::StatusOr<ProcessReport> AnalyseProcess(const ProcessTrace& trace, const std::vector<WatchedShare>& shares,
-                                             const ReportOptions& options, Progress& progress) {
+                                             const ReportOptions& options, RuleUse& rules, Progress& progress) {
   Replay replay(trace, &progress);
   std::vector<std::unique_ptr<Analysis>> analyses = MakeAnalyses(replay.state());
   for (const AnalysisFactory& make : options.extra_analyses) analyses.push_back(make(replay.state()));
@@ -40,6 +41,7 @@ absl::StatusOr<ProcessReport> AnalyseProcess(const ProcessTrace& trace, const st
   for (const auto& [share, time] : shares) replay.Watch(share->device, {time, share->tick});
   MEMTRACE_RETURN_IF_ERROR(replay.ToEnd());
 
+  rules.Try(replay.state());
   Sites sites(replay.state(), options.own_code);
   const Results results{sites, options, analyses};
   ProcessReport process = JudgeProcess(trace, replay.state());
@@ -99,11 +101,13 @@ absl::StatusOr<Report> BuildReport(const Run& run, const ReportOptions& options)
     }
   }
 
+  RuleUse rules(options.own_code);
   Report report;
   report.run = run.name;
   report.processes.resize(run.processes.size());
   MEMTRACE_RETURN_IF_ERROR(ParallelFor(run.processes.size(), [&](std::size_t i) -> absl::Status {
-    MEMTRACE_ASSIGN_OR_RETURN(report.processes[i], AnalyseProcess(run.processes[i], shares[i], options, progress));
+    MEMTRACE_ASSIGN_OR_RETURN(report.processes[i],
+                              AnalyseProcess(run.processes[i], shares[i], options, rules, progress));
     return absl::OkStatus();
   }));
   for (const ProcessReport& process : report.processes) {
@@ -112,6 +116,7 @@ absl::StatusOr<Report> BuildReport(const Run& run, const ReportOptions& options)
   AddUpHosts(run, groups, report);
   RunWholeRunAnalyses(report);
   JudgeRun(run, report);
+  for (std::string& note : rules.NotesOnUnused()) report.notes.push_back(std::move(note));
   GatherFindings(report);
   return report;
 }

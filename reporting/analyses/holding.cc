@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "reporting/analyses/analysis.h"
+#include "reporting/replay/block_sums.h"
 
 namespace memtrace {
 namespace {
@@ -80,6 +81,13 @@ Holding Results::Hold(const Snapshot& snapshot) const {
   for (const std::unique_ptr<Analysis>& analysis : analyses) analysis->Describe(snapshot, sites, holding);
   Tidy(holding);
   return holding;
+}
+
+Snapshot SummedTensors(const ProcessState& state, int device) {
+  Snapshot snapshot = state.Live(device, format::Gauge::kTensors);
+  SumAlike(snapshot.blocks, /*keep_keys=*/false);
+  snapshot.blocks.shrink_to_fit();
+  return snapshot;
 }
 
 Holding AddHoldings(const std::vector<const Holding*>& parts) {

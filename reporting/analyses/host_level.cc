@@ -52,8 +52,10 @@ void HostLevel::Apply(std::size_t member, const LevelChange& change) {
     state.at_peak = state.now;
     state.epoch = epoch_;
   }
-  if (change.type == Type::kClear) {
+  if (change.clears()) {
+    const std::int64_t before = live_[kTensors];
     Clear(member);
+    if (change.type == Type::kStopped) left_by_stopped_ += before - live_[kTensors];
     return;
   }
   const auto gauge = static_cast<std::size_t>(change.gauge);
@@ -67,6 +69,7 @@ void HostLevel::Apply(std::size_t member, const LevelChange& change) {
     Release(member, change.key);
   }
   if (gauge == kTensors) {
+    result_.if_none_ended = std::max(result_.if_none_ended, live_[kTensors] + left_by_stopped_);
     state.now.tick = change.tick;
     state.now.in_gap = change.type == Type::kBound;
     state.now.shared_in_groups = state.now.shared_in_groups || change.type == Type::kSharedInGroup;

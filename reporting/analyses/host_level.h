@@ -18,7 +18,10 @@ struct LevelChange {
     kSharedInGroup,  // shared, but with no identity
     kBound,          // in a gap: no more than `bytes`
     kClear,          // the process holds nothing, on any device
+    kStopped,        // the same, though it may have held on for longer
   };
+
+  [[nodiscard]] bool clears() const { return type == Type::kClear || type == Type::kStopped; }
 
   Nanos time = 0;
   std::int64_t tick = 0;
@@ -63,6 +66,7 @@ class HostLevel {
   HostDevicePeak result_;
   std::vector<Member> members_;
   std::array<std::int64_t, format::kGaugeCount> live_{};
+  std::int64_t left_by_stopped_ = 0;
   absl::flat_hash_map<std::int64_t, SharedBlock> shared_;
   std::vector<std::pair<std::size_t, std::int64_t>> released_since_peak_;  // member and key
   std::int64_t epoch_ = 0;                                                 // rises at each new peak of the tensors

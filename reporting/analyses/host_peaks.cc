@@ -22,10 +22,19 @@ using Type = LevelChange::Type;
 constexpr std::size_t kReadAhead = std::size_t{1} << 18;
 constexpr std::size_t kLeastReadAhead = 512;
 
+// What is known, or assumed, of when a process ended.
+struct End {
+  Nanos last_row = 0;
+  Nanos holds_until = 0;
+  bool stopped = false;    // it has no exit, and neither runs nor went on as another program
+  bool restarted = false;  // torchrun started a later attempt, which it does once all of this one have ended
+};
+
 // One process's changes of level, read ahead in batches.
 class ChangeStream : public Observer {
  public:
-  ChangeStream(const ProcessTrace& trace, Progress* progress) : running_(trace.running), replay_(trace, progress) {
+  ChangeStream(const ProcessTrace& trace, End& end, Progress* progress)
+      : trace_(trace), end_(end), replay_(trace, progress) {
     replay_.Attach(*this);
   }
 
@@ -64,9 +73,12 @@ class ChangeStream : public Observer {
     state().ForEachLive([&](const Block& block) { Push(block, block.size); });
   }
 
-  // A process that is gone is taken to have held its blocks until its last row.
   void OnEnd() override {
-    if (!running_ || state().exit) changes_.push_back({.time = state().now.time, .type = Type::kClear});
+    end_.last_row = state().now.time;
+    if (trace_.running && !state().exit) return;
+    end_.stopped = !state().exit && !trace_.replaced_by_exec;
+    changes_.push_back({.time = std::max(end_.last_row, end_.holds_until),
+                        .type = end_.stopped && !end_.restarted ? Type::kStopped : Type::kClear});
   }
 
   void Push(const Block& block, std::int64_t bytes) {
@@ -74,10 +86,19 @@ class ChangeStream : public Observer {
     if (block.kind == format::Kind::kSharedCreated || block.kind == format::Kind::kSharedReceived) {
       type = block.key != 0 && bytes != 0 ? Type::kShared : Type::kSharedInGroup;
     }
-    changes_.push_back({state().now.time, state().now.tick, bytes, block.key, type, block.gauge(), block.device});
+    // Filled in place: copying a temporary that was just written stalls the processor.
+    LevelChange& change = changes_.emplace_back();
+    change.time = state().now.time;
+    change.tick = state().now.tick;
+    change.bytes = bytes;
+    change.key = block.key;
+    change.type = type;
+    change.gauge = block.gauge();
+    change.device = block.device;
   }
 
-  const bool running_;
+  const ProcessTrace& trace_;
+  End& end_;
   Replay replay_;
   std::vector<LevelChange> changes_;
   std::size_t next_ = 0;
@@ -88,8 +109,9 @@ class ChangeStream : public Observer {
 // short-lived workers cost little memory.
 class HostMerge {
  public:
-  HostMerge(const Run& run, const std::vector<std::size_t>& processes, Progress* progress)
-      : run_(run), progress_(progress) {
+  // `ends` go with `processes`.
+  HostMerge(const Run& run, const std::vector<std::size_t>& processes, std::vector<End>& ends, Progress* progress)
+      : run_(run), ends_(ends), progress_(progress) {
     for (const std::size_t process : processes) {
       const ProcessTrace& trace = run.processes[process];
       queue_.emplace(std::min(trace.info.start_time, trace.files.front().time), sources_.size());
@@ -125,7 +147,7 @@ class HostMerge {
   absl::Status Drain(std::size_t index) {
     Source& source = sources_[index];
     if (source.stream == nullptr) {
-      source.stream = std::make_unique<ChangeStream>(run_.processes[source.process], progress_);
+      source.stream = std::make_unique<ChangeStream>(run_.processes[source.process], ends_[index], progress_);
       open_.push_back(source.stream.get());
       MEMTRACE_RETURN_IF_ERROR(source.stream->Fill(kLeastReadAhead));
     }
@@ -139,7 +161,7 @@ class HostMerge {
         queue_.emplace(change.time, index);
         return absl::OkStatus();
       }
-      if (change.type == Type::kClear) {
+      if (change.clears()) {
         for (const Membership& in : source.memberships) in.level->Apply(in.member, change);
       } else {
         const Membership& in = MembershipOf(source, change.device);
@@ -174,12 +196,38 @@ class HostMerge {
   }
 
   const Run& run_;
+  std::vector<End>& ends_;
   Progress* progress_;
   std::vector<Source> sources_;
   std::vector<ChangeStream*> open_;
   std::priority_queue<Turn, std::vector<Turn>, std::greater<>> queue_;
   std::map<std::pair<std::string, int>, HostLevel> levels_;  // by UUID, or by ordinal where there is none
 };
+
+// A pool's workers, or a job's ranks, are stopped together, and a parent outlives its children. Gives whether that
+// makes any process hold its blocks past its last row.
+bool AssumeEnds(const Run& run, const std::vector<std::size_t>& processes, std::vector<End>& ends) {
+  bool any = false;
+  for (std::size_t i = 0; i < ends.size(); ++i) {
+    if (!ends[i].stopped) continue;
+    const ProcessInfo& info = run.processes[processes[i]].info;
+    for (std::size_t j = 0; j < ends.size(); ++j) {
+      const ProcessInfo& other = run.processes[processes[j]].info;
+      const bool sibling = ends[j].stopped && other.parent_pid == info.parent_pid && other.restart == info.restart &&
+                           other.start_time <= ends[i].last_row;
+      const bool child = other.parent_pid == info.pid && other.start_time >= info.start_time;
+      if (j != i && (sibling || child) && other.launch == info.launch) {
+        ends[i].holds_until = std::max(ends[i].holds_until, ends[j].last_row + 1);
+      }
+    }
+    any = any || ends[i].holds_until > ends[i].last_row;
+  }
+  return any;
+}
+
+std::int64_t TensorPeak(const HostDevicePeak& peak) {
+  return peak.gauge_peaks[static_cast<std::size_t>(format::Gauge::kTensors)];
+}
 
 // Each process that is alive at the same time has a file open.
 void AllowManyOpenFiles() {
@@ -194,7 +242,25 @@ void AllowManyOpenFiles() {
 absl::StatusOr<std::vector<HostDevicePeak>> FindHostPeaks(const Run& run, const std::vector<std::size_t>& processes,
                                                           Progress* progress) {
   AllowManyOpenFiles();
-  return HostMerge(run, processes, progress).Merge();
+  std::int64_t last_restart = 0;
+  for (const std::size_t i : processes) last_restart = std::max(last_restart, run.processes[i].info.restart);
+  std::vector<End> ends;
+  ends.reserve(processes.size());
+  for (const std::size_t i : processes) {
+    const ProcessInfo& info = run.processes[i].info;
+    ends.push_back({.restarted = info.rank && info.restart < last_restart});
+  }
+  MEMTRACE_ASSIGN_OR_RETURN(std::vector<HostDevicePeak> peaks, HostMerge(run, processes, ends, progress).Merge());
+
+  const auto depends_on_ends = [](const HostDevicePeak& peak) { return peak.if_none_ended > TensorPeak(peak); };
+  if ((last_restart == 0 && std::ranges::none_of(peaks, depends_on_ends)) || !AssumeEnds(run, processes, ends)) {
+    return peaks;
+  }
+  MEMTRACE_ASSIGN_OR_RETURN(std::vector<HostDevicePeak> later, HostMerge(run, processes, ends, nullptr).Merge());
+  for (std::size_t i = 0; i < std::min(peaks.size(), later.size()); ++i) {
+    later[i].ends_assumed = TensorPeak(later[i]) > TensorPeak(peaks[i]);
+  }
+  return later;
 }
 
 }  // namespace memtrace

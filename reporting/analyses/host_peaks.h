@@ -32,6 +32,9 @@ struct HostDevicePeak {
   std::array<std::int64_t, format::kGaugeCount> gauge_peaks{};
   Nanos time = 0;  // of the tensors' peak
   std::vector<PeakShare> shares;
+  // A trace does not say when a process without an exit ended. This is the tensors' peak if none of those ever did.
+  std::int64_t if_none_ended = 0;
+  bool ends_assumed = false;  // the peak is higher than if each had ended at its last row
 };
 
 // `processes` are those of one host and boot.

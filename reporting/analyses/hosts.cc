@@ -7,6 +7,7 @@
 #include "reporting/analyses/holding.h"
 #include "reporting/replay/live_blocks.h"
 #include "reporting/replay/process_state.h"
+#include "reporting/util/text.h"
 
 namespace memtrace {
 namespace {
@@ -17,6 +18,13 @@ DeviceUsage AsHostDevice(DeviceUsage usage) {
   usage.at_end.reset();
   usage.process_count = 1;
   return usage;
+}
+
+std::string CaveatOfEnds(const HostDevicePeak& peak, std::int64_t bytes) {
+  if (peak.ends_assumed) return "approximate: processes that were stopped are taken to have ended together";
+  if (peak.if_none_ended <= bytes) return "";
+  return "at least: processes that were stopped may have outlived their last event, which would add up to " +
+         FormatBytes(peak.if_none_ended - bytes);
 }
 
 DeviceUsage AddUpDevice(const HostDevicePeak& peak, const Report& report) {
@@ -42,6 +50,7 @@ DeviceUsage AddUpDevice(const HostDevicePeak& peak, const Report& report) {
     sum.peak.time = peak.time;
     if (bound) sum.peak_caveat = "at most: some detail was dropped, and there each process counts with its own peak";
   }
+  if (sum.peak_caveat.empty()) sum.peak_caveat = CaveatOfEnds(peak, sum.peak.bytes);
   sum.process_count = static_cast<std::int64_t>(members.size());
   sum.gated_allocations = sum.gated_allocated_bytes = 0;
   sum.gauge_peaks = peak.gauge_peaks;
@@ -102,8 +111,10 @@ HostReport AddUpHost(const Run& run, const HostGroup& group, const Report& repor
   for (DeviceUsage& usage : host.devices) {
     usage.host = host.name;
     if (host.retired_workers <= 0 || usage.device != format::kCpuDevice) continue;
-    usage.peak_caveat = usage.peak_caveat.empty() ? "at least: it leaves out workers whose traces were removed"
-                                                  : "approximate: detail was dropped, and workers' traces were removed";
+    std::string& caveat = usage.peak_caveat;
+    const std::string left_out = "it leaves out workers whose traces were removed";
+    if (caveat.starts_with("at most")) caveat.replace(0, caveat.find(':'), "approximate");
+    caveat += (caveat.empty() ? "at least: " : "; ") + left_out;
   }
   return host;
 }

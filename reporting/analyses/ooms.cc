@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <map>
 #include <optional>
-#include <tuple>
 
 #include "reporting/analyses/basics.h"
+#include "reporting/analyses/holding.h"
 
 namespace memtrace {
 namespace {
@@ -11,31 +11,13 @@ namespace {
 // Past this many, an OOM takes the place of the last one with its context, and counts as a repeat of it.
 constexpr std::size_t kListedOneByOne = 100;
 
-// Blocks that a holding cannot tell apart are summed, as a batch-size search fails many times.
-Snapshot SumAlike(Snapshot snapshot) {
-  std::map<std::tuple<ContextId, ContextId, std::uint8_t, std::uint32_t>, Block> sums;
-  for (const Block& block : snapshot.blocks) {
-    const auto [entry, added] = sums.try_emplace({block.context, block.saved_at, block.marks, block.label}, block);
-    if (added) continue;
-    Block& sum = entry->second;
-    sum.size += block.size;
-    sum.count += block.count;
-    sum.born.time = std::min(sum.born.time, block.born.time);
-    sum.youngest = std::max(sum.youngest, block.youngest);
-    sum.grouped = true;
-  }
-  snapshot.blocks = std::vector<Block>();
-  for (const auto& [key, sum] : sums) snapshot.blocks.push_back(sum);
-  return snapshot;
-}
-
 class Ooms : public Analysis {
  public:
   explicit Ooms(const ProcessState& state) : state_(state) {}
 
   void OnOom(const OomEvent& oom) override {
     Entry entry{oom};
-    if (!oom.in_gap) entry.live = SumAlike(state_.Live(oom.device, format::Gauge::kTensors));
+    if (!oom.in_gap) entry.live = SummedTensors(state_, oom.device);
     const auto [last, first_of_context] = last_of_context_.try_emplace(oom.context);
     if (entries_.size() < kListedOneByOne || first_of_context) {
       last->second = entries_.size();

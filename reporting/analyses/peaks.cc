@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 
 #include "reporting/analyses/basics.h"
 #include "reporting/analyses/holding.h"
@@ -17,17 +18,30 @@ class Peaks : public Analysis {
     rss_peak_ = std::max({rss_peak_, sample.rss_peak, known(sample.anon) + known(sample.file) + known(sample.shared)});
   }
 
+  // After Ctrl-C the interpreter frees nearly everything, and only then ends by the signal.
+  void OnShutdown() override {
+    for (const int device : state_.Devices()) at_shutdown_.try_emplace(device, SummedTensors(state_, device));
+  }
+
   void Finish(const Results& results, ProcessReport& process) override {
     process.rss_peak_bytes = rss_peak_;
     const bool unfinished = process.ending == Ending::kDied || process.ending == Ending::kRunning;
     if (unfinished && state_.last_context != 0) process.last_stack = results.sites.WholeStack(state_.last_context);
     for (const int device : state_.Devices()) {
       DeviceUsage& usage = process.devices.emplace_back(UsageOf(device, results));
-      if (unfinished) usage.at_end = results.Hold(state_.Live(device, Gauge::kTensors));
+      if (unfinished) usage.at_end = AtEnd(device, results);
     }
   }
 
  private:
+  [[nodiscard]] Holding AtEnd(int device, const Results& results) const {
+    const auto kept = at_shutdown_.find(device);
+    if (kept == at_shutdown_.end()) return results.Hold(state_.Live(device, Gauge::kTensors));
+    Snapshot snapshot = kept->second;
+    snapshot.at.time = state_.now.time;
+    return results.Hold(snapshot);
+  }
+
   [[nodiscard]] Holding PeakOf(int device, Gauge gauge, const Results& results) const {
     const Level& level = state_.level(device, gauge);
     Holding holding = results.Hold(state_.AtPeak(device, gauge));
@@ -63,6 +77,7 @@ class Peaks : public Analysis {
 
   const ProcessState& state_;
   std::int64_t rss_peak_ = 0;
+  std::map<int, Snapshot> at_shutdown_;  // by device
 };
 
 }  // namespace

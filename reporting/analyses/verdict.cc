@@ -32,6 +32,9 @@ void JudgeEnding(const ProcessTrace& trace, const ProcessState& state, ProcessRe
     process.problems.emplace_back("It is still running, so it did not reach its exit yet.");
   } else if (state.exit) {
     process.problems.push_back(absl::StrCat("It did not reach its exit: it left by _exit(", state.exit->status, ")."));
+  } else if (state.shutting_down) {
+    process.problems.emplace_back(
+        "It did not reach its exit: a signal ended it as the interpreter shut down, which is what Ctrl-C does.");
   } else {
     process.problems.emplace_back(
         "It did not reach its exit: it was killed, it crashed, or it is still running elsewhere.");
@@ -50,16 +53,16 @@ void GatherProblems(Report& report) {
     }
   }
   for (const auto& [sentence, processes] : sentences) {
-    std::string who = processes.front()->Label();
-    who[0] = absl::ascii_toupper(static_cast<unsigned char>(who[0]));
     const auto others = static_cast<std::int64_t>(processes.size()) - 1;
-    if (others == 0 && sentence.starts_with("It ")) {
+    std::string who = processes.front()->Label();
+    if (others > 0) who = absl::StrCat("each of ", who, " and ", Counted(others, "other process", "other processes"));
+    who[0] = absl::ascii_toupper(static_cast<unsigned char>(who[0]));
+    if (sentence.starts_with("It ")) {
       report.problems.push_back(who + sentence.substr(2));
     } else if (report.processes.size() == 1) {
       report.problems.push_back(sentence);
     } else {
-      const std::string rest = others > 0 ? " and " + Counted(others, "other process", "other processes") : "";
-      report.problems.push_back(absl::StrCat(who, rest, ": ", sentence));
+      report.problems.push_back(absl::StrCat(who, ": ", sentence));
     }
   }
 }
@@ -100,8 +103,7 @@ void NoteDroppedDetail(Report& report) {
   if (!sites_exact) {
     report.problems.emplace_back(
         "The detail at a peak is not in these files. Its size is exact; its sites are those of the highest instant "
-        "that "
-        "remains, and the difference is listed as <unknown>.");
+        "that remains, and the difference is listed as <unknown>.");
   }
   for (const HostReport& host : report.hosts) {
     if (host.retired_workers <= 0) continue;

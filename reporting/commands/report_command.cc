@@ -15,9 +15,9 @@ namespace memtrace {
 namespace {
 
 absl::StatusOr<TextOptions> TextOptionsFrom(const Arguments& arguments) {
-  TextOptions options{.terminal = Terminal::For(stdout),
-                      .all_processes = arguments.Has("processes"),
-                      .stacks = arguments.Has("stacks")};
+  TextOptions options = TextOptions::For(stdout);
+  options.all_processes = arguments.Has("processes");
+  options.stacks = arguments.Has("stacks");
   if (const std::optional<std::string> top = arguments.Value("top")) {
     std::size_t rows = std::numeric_limits<std::size_t>::max();
     if (*top != "all" && (!absl::SimpleAtoi(*top, &rows) || rows == 0)) {

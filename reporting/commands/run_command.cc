@@ -19,6 +19,8 @@
 #include "reporting/commands/child_process.h"
 #include "reporting/commands/command.h"
 #include "reporting/commands/preload.h"
+#include "reporting/read/trace_header.h"
+#include "reporting/util/files.h"
 #include "reporting/util/status.h"
 #include "reporting/util/terminal.h"
 #include "reporting/util/text.h"
@@ -77,9 +79,9 @@ void ApplySettings(const Arguments& arguments) {
 
 // Containers started in the same second all have pid 1, so a name that is taken gets a number.
 std::string NameLaunch(std::time_t now, const std::filesystem::path& out) {
-  std::tm local{};
+  std::tm utc{};
   std::array<char, 32> stamp{};
-  static_cast<void>(std::strftime(stamp.data(), stamp.size(), "%Y%m%d-%H%M%S", localtime_r(&now, &local)));
+  static_cast<void>(std::strftime(stamp.data(), stamp.size(), "%Y%m%d-%H%M%S", gmtime_r(&now, &utc)));
   const std::string stem = absl::StrCat(stamp.data(), "-", getpid());
   std::string name = stem;
   std::error_code error;
@@ -92,11 +94,21 @@ bool IsQuiet() {
   return value == "1" || value == "true" || value == "yes" || value == "on";
 }
 
+// Only where an older run could be read in this one's place.
+void MarkUntraced(const std::filesystem::path& out, const std::string& launch) {
+  std::error_code error;
+  if (std::filesystem::is_empty(out, error) || error || !std::filesystem::create_directory(out / launch, error)) return;
+  WriteFileAtomically(out / launch / kUntracedFile,
+                      absl::StrCat(R"({"format": ")", kUntracedFormat, R"(", "version": 1})", "\n"))
+      .IgnoreError();
+}
+
 absl::Status ReportOnLaunch(const std::string& out, const std::string& launch, std::time_t began) {
   // A file server's clock may be some way off.
   constexpr std::time_t kClockSkew = 3600;
   absl::StatusOr<Run> run = OpenLaunch(out, launch, (began - kClockSkew) * Nanos{1'000'000'000});
   if (!run.ok()) {
+    MarkUntraced(out, launch);
     return absl::NotFoundError(
         absl::StrCat("nothing was traced: the command allocated no PyTorch tensor, dropped LD_PRELOAD, or "
                      "could not write to ",
@@ -106,7 +118,7 @@ absl::Status ReportOnLaunch(const std::string& out, const std::string& launch, s
   const bool any_oom = std::any_of(report.processes.begin(), report.processes.end(),
                                    [](const ProcessReport& process) { return !process.ooms.empty(); });
   if (IsQuiet() && report.complete && !any_oom) return absl::OkStatus();
-  return PrintResult("\n" + RenderText(report, {.terminal = Terminal::For(stdout)}));
+  return PrintResult("\n" + RenderText(report, TextOptions::For(stdout)));
 }
 
 absl::StatusOr<int> RunTraced(const Arguments& arguments) {
@@ -126,7 +138,10 @@ absl::StatusOr<int> RunTraced(const Arguments& arguments) {
   setenv("MEMTRACE_LAUNCH", launch.c_str(), 1);
 
   MEMTRACE_ASSIGN_OR_RETURN(const ChildEnding ending, RunChild(arguments.operands));
-  if (!ending.started) return ending.status;
+  if (!ending.started) {
+    MarkUntraced(out, launch);
+    return ending.status;
+  }
   // Whatever becomes of the report, the status is the command's.
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
   if (ending.signal != 0) {

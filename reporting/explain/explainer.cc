@@ -102,7 +102,7 @@ class Explainer final : public Analysis {
         activations[block.context].bytes += block.size;
         activations[block.context].count += block.count;
       }
-      if (newest == nullptr || block.born.time >= newest->born.time) newest = &block;
+      if (newest == nullptr || block.youngest >= newest->youngest) newest = &block;
     }
     holding.activation_modules = ByModule(activations, sites);
     holding.mapped_parameter_bytes = mapped_.BytesAt(snapshot.device, snapshot.at);

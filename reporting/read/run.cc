@@ -51,8 +51,9 @@ absl::StatusOr<Listing> List(const std::string& folder) {
   return listing;
 }
 
-// Whether the name ends as the writer's do, in ".0000.json".
+// Whether the name ends as the writer's do, in ".0000.json", or the file stands for a run that left none.
 bool NamedLikeTrace(std::string_view path) {
+  if (path.substr(path.rfind('/') + 1) == kUntracedFile) return true;
   path = path.substr(0, path.rfind(".json"));
   const std::size_t dot = path.find_last_not_of("0123456789");
   return dot != std::string_view::npos && path[dot] == '.' && path.size() - dot > 4;
@@ -177,7 +178,12 @@ absl::StatusOr<Run> OpenPath(const std::string& path) {
   for (const std::string& folder : listing.folders) {
     if (const std::optional<Nanos> start = StartOfRun(folder)) runs.emplace_back(*start, folder);
   }
-  if (runs.empty()) return absl::NotFoundError(path + ": the folder holds no trace and no run");
+  if (runs.empty()) {
+    const std::string usual = fs::path(path) / kDefaultRunFolder;
+    const bool above = std::ranges::binary_search(listing.folders, usual);
+    return absl::NotFoundError(
+        absl::StrCat(path, ": the folder holds no trace and no run", above ? "; try " + usual : ""));
+  }
   const std::string& newest = std::max_element(runs.begin(), runs.end())->second;
   MEMTRACE_ASSIGN_OR_RETURN(const Listing inner, List(newest));
   MEMTRACE_ASSIGN_OR_RETURN(headers, ReadHeaders(inner.files));

@@ -59,6 +59,9 @@ class HeaderParser {
   static TraceHeader Unusable(TraceHeader::Kind kind, std::string why) { return {.kind = kind, .why = std::move(why)}; }
 
   [[nodiscard]] std::string WhyForeign() const {
+    if (format_ == kUntracedFormat) {
+      return "this run traced nothing: the preload did not take, or the command allocated no tensor";
+    }
     if (format_.starts_with("memtrace-")) return "this is a " + Shorten(format_, 40) + " file, not a trace";
     switch (scanner_.fault()) {
       case Fault::kNone:

@@ -9,6 +9,10 @@
 
 namespace memtrace {
 
+// What `memtrace run` leaves in place of a run when nothing was traced, so that an older run is not taken for it.
+inline constexpr const char* kUntracedFile = "untraced.json";
+inline constexpr const char* kUntracedFormat = "memtrace-untraced";
+
 struct TraceHeader {
   enum class Kind : std::uint8_t {
     kTrace,

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "reporting/replay/block_sums.h"
 #include "reporting/replay/id_map.h"
 #include "reporting/replay/process_state.h"
 
@@ -79,7 +80,7 @@ class LiveBlocks {
     KeepForPeak(device, block.gauge(), block);
     if (format::IsGated(block.kind)) KeepForPeak(device, format::Gauge::kGated, block);
     if (block.born.tick <= device.watched.tick && device.watched.tick < state_.now.tick && block.is_tensor()) {
-      device.gone_since_watched.push_back(block);
+      AppendOrSum(block, device.gone_since_watched);
     }
   }
 
@@ -114,7 +115,7 @@ class LiveBlocks {
 
   static void KeepForPeak(ProcessState::Device& device, format::Gauge gauge, const Block& block) {
     const auto at = static_cast<std::size_t>(gauge);
-    if (block.born.tick <= device.levels[at].seen_at.tick) device.gone_since_peak[at].push_back(block);
+    if (block.born.tick <= device.levels[at].seen_at.tick) AppendOrSum(block, device.gone_since_peak[at]);
   }
 
   ProcessState& state_;

@@ -1,5 +1,7 @@
 #include "reporting/replay/process_state.h"
 
+#include "reporting/replay/block_sums.h"
+
 namespace memtrace {
 
 std::vector<int> ProcessState::Devices() const {
@@ -13,7 +15,9 @@ std::vector<int> ProcessState::Devices() const {
 Snapshot ProcessState::Collect(int device, format::Gauge gauge, Instant at, const std::vector<Block>& gone) const {
   Snapshot snapshot{device, gauge, at, gone};
   ForEachLive([&](const Block& block) {
-    if (block.device == device && block.CountsIn(gauge) && block.born.tick <= at.tick) snapshot.blocks.push_back(block);
+    if (block.device == device && block.CountsIn(gauge) && block.born.tick <= at.tick) {
+      AppendOrSum(block, snapshot.blocks);
+    }
   });
   return snapshot;
 }

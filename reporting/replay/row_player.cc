@@ -25,7 +25,8 @@ bool RowPlayer::PassTime(std::int64_t dt) {
 
 Nanos RowPlayer::Before(std::int64_t age) const { return clock_ - std::clamp<Nanos>(age, 0, clock_ / 1000) * 1000; }
 
-bool RowPlayer::Apply(const RawRow& row) {
+// Flattened, so that an allocation or a free takes no call but the observers'.
+[[gnu::flatten]] bool RowPlayer::Apply(const RawRow& row) {
   if (!row.Has(1)) return false;
   const std::int64_t type = row.numbers[0];
   bool applied = false;
@@ -64,10 +65,9 @@ bool RowPlayer::Allocate(const RawRow& row) {
 bool RowPlayer::Free(const RawRow& row) {
   Block* live = row.Has(3) ? blocks_.FindSlot(row.numbers[2]) : nullptr;
   if (live == nullptr || !PassTime(row.numbers[1])) return false;
-  ++state_.now.tick;
   ++state_.counts.events;
   Block block = *live;
-  block.freed = state_.now;
+  block.freed = {state_.now.time, ++state_.now.tick};
   blocks_.Remove(*live);
   Tell(&Observer::OnFree, block);
   blocks_.Keep(block);
@@ -86,7 +86,7 @@ bool RowPlayer::FreeFromGroup(const Fields& n) {
   return true;
 }
 
-bool RowPlayer::ApplyRare(const RawRow& row) {
+[[gnu::noinline]] bool RowPlayer::ApplyRare(const RawRow& row) {
   const Fields& n = row.numbers;
   switch (static_cast<Row>(n[0])) {
     case Row::kThread:

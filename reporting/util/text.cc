@@ -61,6 +61,17 @@ std::string Escape(std::string_view text, bool for_terminal) {
   return out;
 }
 
+// A number and its unit are one word, so that no line ends between them.
+std::string_view FirstWord(std::string_view text) {
+  const std::size_t end = text.find(' ');
+  if (end == 0 || end == std::string_view::npos || text[end - 1] < '0' || text[end - 1] > '9')
+    return text.substr(0, end);
+  const std::string_view pair = text.substr(0, text.find(' ', end + 1));
+  const std::string_view unit = pair.substr(end + 1, pair.find_first_of(".,;:)", end) - end - 1);
+  const bool is_unit = unit == "B" || unit == "s" || unit == "ms" || (unit.size() == 3 && unit.ends_with("iB"));
+  return is_unit ? pair : text.substr(0, end);
+}
+
 }  // namespace
 
 std::string FormatBytes(std::int64_t bytes) {
@@ -121,7 +132,7 @@ std::string Wrap(std::string_view text, std::size_t width, std::size_t indent) {
   std::string out;
   std::size_t column = indent;
   while (!text.empty()) {
-    const std::string_view word = text.substr(0, text.find(' '));
+    const std::string_view word = FirstWord(text);
     text.remove_prefix(std::min(text.size(), word.size() + 1));
     if (column > indent && column + 1 + DisplayWidth(word) > width) {
       out.append("\n").append(indent, ' ');

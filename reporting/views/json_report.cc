@@ -1,5 +1,6 @@
 #include "reporting/views/json_report.h"
 
+#include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
 
@@ -223,7 +224,23 @@ Json ReportToJson(const Report& report) {
   return json;
 }
 
-std::string DumpJson(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
+std::string DumpJson(const Json& json) {
+  const std::string spread = json.dump(2, ' ', false, Json::error_handler_t::replace);
+  // A series of numbers goes on one line. Only an array's element can start a line with a digit or a sign.
+  std::string text;
+  bool in_series = false;
+  for (std::string_view rest = spread; !rest.empty();) {
+    const std::string_view line = rest.substr(0, rest.find('\n'));
+    rest.remove_prefix(std::min(rest.size(), line.size() + 1));
+    const std::string_view value = line.substr(line.find_first_not_of(' '));
+    const bool number = value[0] == '-' || (value[0] >= '0' && value[0] <= '9');
+    const bool joins = (number && !text.empty()) || (in_series && value[0] == ']');
+    if (joins) text.pop_back();
+    text.append(joins && number && in_series ? " " : "").append(joins ? value : line) += '\n';
+    in_series = number;
+  }
+  return text;
+}
 
 std::string RenderJson(const Report& report) { return DumpJson(ReportToJson(report)); }
 

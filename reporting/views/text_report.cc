@@ -1,10 +1,14 @@
 #include "reporting/views/text_report.h"
 
+#include <sys/ioctl.h>
+
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "reporting/util/text.h"
 #include "reporting/views/card_view.h"
 #include "reporting/views/explanation_view.h"
@@ -16,17 +20,53 @@
 namespace memtrace {
 namespace {
 
-// One screen, with room for the prompt.
-constexpr std::ptrdiff_t kScreenLines = 40;
-constexpr std::size_t kMostRows = 10;
 constexpr std::size_t kFewestRows = 3;
 constexpr std::size_t kFramesInBrief = 4;
+
+enum class Detail : std::uint8_t {
+  kEssential,  // also without the timeline and the hosts, and with the shortest stacks
+  kBrief,      // without steps, resident memory and activations by module
+  kFull,
+};
+
+struct Layout {
+  Detail detail = Detail::kFull;
+  std::size_t rows = 0;  // in each list
+};
+
+// The lines that the text takes on the screen, where a long one wraps.
+std::size_t ScreenLines(const std::string& text, std::size_t width) {
+  std::size_t lines = 0;
+  std::vector<std::string> painted = absl::StrSplit(text, '\n');
+  for (std::string& line : painted) {
+    for (std::size_t at = 0; (at = line.find('\x1b', at)) != std::string::npos;) {
+      line.erase(at, line.find('m', at) + 1 - at);
+    }
+    lines += (std::max<std::size_t>(DisplayWidth(line), 1) + width - 1) / width;
+  }
+  return lines - 1;
+}
+
+std::string TitleOf(const ProcessInfo& info) {
+  std::vector<std::string> command = info.command;
+  if (std::ranges::any_of(command, [](const std::string& word) { return word.starts_with("from multiprocessing"); })) {
+    return "Started by multiprocessing in " + info.folder;
+  }
+  if (!command.empty()) command[0] = command[0].substr(command[0].rfind('/') + 1);
+  return absl::StrJoin(command, " ");
+}
+
+bool SameSites(const Holding& a, const Holding& b) {
+  return std::ranges::equal(a.sites, b.sites, [](const SiteUsage& x, const SiteUsage& y) {
+    return x.bytes == y.bytes && x.count == y.count && x.site == y.site;
+  });
+}
 
 // Sections come in the order of what the reader must act on.
 class TextReport {
  public:
-  TextReport(const Report& report, const TextOptions& options, std::size_t rows)
-      : report_(report), options_(options), terminal_(options.terminal), rows_(rows) {}
+  TextReport(const Report& report, const TextOptions& options, Layout layout)
+      : report_(report), options_(options), terminal_(options.terminal), detail_(layout.detail), rows_(layout.rows) {}
 
   std::string Render() && {
     AddHeading();
@@ -34,12 +74,17 @@ class TextReport {
     AddFindings();
     AddDeath();
     AddDevices();
-    text_ += RenderStepsAndMemory(report_, kFewestRows, terminal_);
+    if (detail_ == Detail::kFull) text_ += RenderStepsAndMemory(report_, kFewestRows, terminal_);
     text_ += RenderRegions(report_.regions, terminal_, rows_);
-    text_ += RenderHosts(report_, rows_, terminal_);
-    text_ += RenderProcesses(report_, rows_, terminal_);
+    if (detail_ != Detail::kEssential)
+      text_ += RenderHosts(report_, options_.top.value_or(std::min(rows_, kFewestRows + 1)), terminal_);
+    text_ += RenderProcesses(
+        report_, options_.top.value_or(std::max(rows_, detail_ == Detail::kEssential ? 2 : kFewestRows + 1)),
+        terminal_);
     if (options_.all_processes) AddEachProcess();
     AddNotes();
+    if (detail_ != Detail::kFull)
+      Line(terminal_.Paint(Ink::kDim, "Shortened to fit the screen: --top 10 shows every section."));
     return std::move(text_);
   }
 
@@ -57,7 +102,22 @@ class TextReport {
     text_ += RenderParagraph(lead, ink, text, terminal_);
   }
 
-  void AddStack(const Stack& stack) { text_ += RenderStack(stack, 4, terminal_, options_.stacks ? 0 : kFramesInBrief); }
+  void AddStack(const Stack& stack) {
+    const std::size_t frames = detail_ == Detail::kEssential ? 2 : kFramesInBrief;
+    text_ += RenderStack(stack, 4, terminal_, options_.stacks ? 0 : frames);
+  }
+
+  // A job that runs out of memory, or is killed for it, usually does so at its peak. One table then serves for both.
+  void AddSites(const Holding& holding, const std::string& moment) {
+    if (holding.sites.empty()) return;
+    const auto same = std::ranges::find_if(shown_, [&](const auto& table) { return SameSites(*table.first, holding); });
+    if (same != shown_.end()) {
+      Line(absl::StrCat("  The same sites as ", same->second, "."));
+      return;
+    }
+    text_ += RenderHolding(holding, rows_, terminal_);
+    if (!moment.empty()) shown_.emplace_back(&holding, moment);
+  }
 
   // The first few of a list of sentences.
   void AddSentences(const std::string& lead, Ink ink, const std::vector<std::string>& sentences) {
@@ -75,8 +135,6 @@ class TextReport {
   void AddHeading() {
     if (!report_.processes.empty()) {
       const ProcessReport& first = report_.processes.front();
-      std::vector<std::string> command = first.info.command;
-      if (!command.empty()) command[0] = command[0].substr(command[0].rfind('/') + 1);
       std::vector<std::string> facts = {"run " + report_.run};
       Nanos longest = 0;
       for (const ProcessReport& process : report_.processes) {
@@ -90,7 +148,7 @@ class TextReport {
         if (first.rss_peak_bytes > 0) facts.push_back("RSS peak " + FormatBytes(first.rss_peak_bytes));
         facts.push_back(DescribeEnding(first));
       }
-      Line(terminal_.Paint(Ink::kBold, Shorten(TerminalSafe(absl::StrJoin(command, " ")), terminal_.width)));
+      Line(terminal_.Paint(Ink::kBold, Shorten(TerminalSafe(TitleOf(first.info)), terminal_.width)));
       Line(terminal_.Paint(Ink::kDim, absl::StrJoin(facts, ", ")));
     }
     if (report_.complete) return;
@@ -118,7 +176,8 @@ class TextReport {
         }
       }
     }
-    const std::size_t shown = std::min(places.size(), options_.top.value_or(rows_ / kFewestRows));
+    const std::size_t shown =
+        std::min(places.size(), options_.top.value_or(std::max<std::size_t>(rows_ / kFewestRows, 1)));
     for (std::size_t i = 0; i < shown; ++i) AddOom(*places[i].process, *places[i].oom, places[i].times);
     AddRest(places.size(), shown, "more sites ran out of memory");
   }
@@ -136,7 +195,10 @@ class TextReport {
     }
     Paragraph("  ", Ink::kPlain, what + ".");
     AddStack(oom.stack);
-    if (oom.live) text_ += RenderHolding(*oom.live, rows_, terminal_);
+    if (oom.live && !oom.live->sites.empty()) {
+      Line("  Alive then:");
+      AddSites(*oom.live, "at the OOM above");
+    }
     text_ += RenderCard(oom, terminal_, options_.top.value_or(kFewestRows));
   }
 
@@ -177,7 +239,8 @@ class TextReport {
     Line(terminal_.Paint(Ink::kBold, process.ending == Ending::kRunning ? "Alive now" : "Alive at the end") +
          TerminalSafe(absl::StrCat(Who(process), ": ", FormatBytes(usage.at_end->bytes), " on ", usage.name, " at ",
                                    FormatDuration(process.end_time - process.info.start_time), When(*usage.at_end))));
-    text_ += RenderHolding(*usage.at_end, rows_, terminal_);
+    if (detail_ != Detail::kEssential || shown_.empty())
+      AddSites(*usage.at_end, process.ending == Ending::kRunning ? "are alive now" : "at the end");
     if (!process.last_stack || process.last_stack->frames.empty()) return;
     Line("  Last stack that allocated:");
     AddStack(*process.last_stack);
@@ -197,17 +260,33 @@ class TextReport {
     for (const DeviceUsage& usage : report_.devices) devices.push_back(&usage);
     std::stable_sort(devices.begin(), devices.end(),
                      [&](const auto* a, const auto* b) { return weight(*a) > weight(*b); });
-    for (std::size_t i = 0; i < devices.size(); ++i) {
+    const std::size_t shown = detail_ == Detail::kEssential ? rows_ + 1 : devices.size();
+    for (std::size_t i = 0; i < std::min(devices.size(), shown); ++i) {
       const bool in_full = i == 0 || options_.top || (devices.size() <= 3 && rows_ > kFewestRows);
       if (in_full || i == 1) Line("");
       AddDevice(*devices[i], report_.StartOf(devices[i]->host), in_full, i == 0 || options_.top);
     }
+    AddRest(devices.size(), shown, "more devices");
+  }
+
+  // Those that held something at the peak of a host's device.
+  [[nodiscard]] std::string Together(const DeviceUsage& device) const {
+    std::int64_t count = 0;
+    for (const ProcessReport& process : report_.processes) {
+      count += std::ranges::count_if(process.devices, [&](const DeviceUsage& usage) {
+        const bool same = device.uuid.empty() ? usage.device == device.device : usage.uuid == device.uuid;
+        return same && process.info.host == device.host && usage.host_share && usage.host_share->bytes > 0;
+      });
+    }
+    if (count == device.process_count) return absl::StrCat(", ", FormatCount(count), " processes together");
+    return absl::StrCat(", in ", FormatCount(std::max<std::int64_t>(count, 1)), " of ",
+                        FormatCount(device.process_count), " processes");
   }
 
   void AddDevice(const DeviceUsage& usage, Nanos start, bool in_full, bool with_timeline = false) {
     const Holding& peak = usage.peak;
     std::string rest = peak.bytes > 0 ? absl::StrCat(" at ", FormatDuration(peak.time - start), When(peak)) : "";
-    if (usage.process_count > 1) absl::StrAppend(&rest, ", ", FormatCount(usage.process_count), " processes together");
+    if (usage.process_count > 1) rest += Together(usage);
     if (report_.hosts.size() > 1 && !usage.host.empty()) absl::StrAppend(&rest, " on ", usage.host);
     absl::StrAppend(&rest, "; ", Counted(usage.allocations, "allocation"));
     if (const std::int64_t reserved = usage.gauge_peak(format::Gauge::kReserved); reserved > 0) {
@@ -220,12 +299,15 @@ class TextReport {
       absl::StrAppend(&rest, "; ", FormatBytes(pinned), " pinned");
     }
     Line(terminal_.Paint(Ink::kBold, absl::StrCat(usage.name, " peak ", FormatBytes(peak.bytes))) + TerminalSafe(rest));
-    if (!usage.peak_caveat.empty()) Paragraph("  ", Ink::kPlain, "This is a bound (" + usage.peak_caveat + ").");
+    if (!usage.peak_caveat.empty()) {
+      Paragraph("  ", Ink::kPlain,
+                (usage.peak_caveat.starts_with("at ") ? "This is a bound, " : "This is ") + usage.peak_caveat + ".");
+    }
     if (!in_full) return;
-    if (with_timeline) text_ += RenderTimeline(report_, usage, terminal_);
+    if (with_timeline && detail_ != Detail::kEssential) text_ += RenderTimeline(report_, usage, terminal_);
     AddCategories(peak);
-    text_ += RenderCategoryDetail(peak, terminal_);
-    text_ += RenderHolding(peak, rows_, terminal_);
+    if (detail_ == Detail::kFull) text_ += RenderCategoryDetail(peak, terminal_);
+    AddSites(peak, "");
     text_ += RenderCard(usage, terminal_, options_.top.value_or(kFewestRows));
   }
 
@@ -247,6 +329,7 @@ class TextReport {
   void AddEachProcess() {
     if (!several()) return;
     for (const ProcessReport& process : report_.processes) {
+      shown_.clear();
       Line("");
       Line(terminal_.Paint(
           Ink::kBold, absl::StrCat("== ", process.Label(), " on ", process.info.host, ", ", DescribeEnding(process))));
@@ -267,18 +350,43 @@ class TextReport {
   const Report& report_;
   const TextOptions& options_;
   const Terminal& terminal_;
-  const std::size_t rows_;  // in each list
+  const Detail detail_;
+  const std::size_t rows_;
+  std::vector<std::pair<const Holding*, std::string>> shown_;  // tables, and how to refer to them
   std::string text_;
 };
 
 }  // namespace
 
-std::string RenderText(const Report& report, const TextOptions& options) {
-  if (options.top) return TextReport(report, options, *options.top).Render();
-  for (std::size_t rows = kMostRows;; --rows) {
-    std::string text = TextReport(report, options, rows).Render();
-    if (rows == kFewestRows || std::count(text.begin(), text.end(), '\n') <= kScreenLines) return text;
+TextOptions TextOptions::For(std::FILE* stream) {
+  TextOptions options{.terminal = Terminal::For(stream)};
+  // One line stays for the prompt. In less than the classic screen, scrolling is better than an empty report.
+  if (winsize size{}; ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 && size.ws_row > 0) {
+    options.lines = std::clamp<std::size_t>(size.ws_row - 1U, 23, options.lines);
   }
+  return options;
+}
+
+std::string RenderText(const Report& report, const TextOptions& options) {
+  // Whole stacks and a section for each process are not meant for one screen.
+  if (options.top || options.stacks || options.all_processes) {
+    return TextReport(report, options, {.rows = options.top.value_or(options.stacks ? 5 : 10)}).Render();
+  }
+  struct Attempt {
+    Detail detail;
+    std::size_t most_rows;
+    std::size_t fewest_rows;
+  };
+  constexpr std::array<Attempt, 3> kAttempts = {
+      {{Detail::kFull, 10, 4}, {Detail::kBrief, 8, 3}, {Detail::kEssential, 4, 1}}};
+  std::string text;
+  for (const Attempt& attempt : kAttempts) {
+    for (std::size_t rows = attempt.most_rows; rows >= attempt.fewest_rows; --rows) {
+      text = TextReport(report, options, {attempt.detail, rows}).Render();
+      if (ScreenLines(text, options.terminal.width) <= options.lines) return text;
+    }
+  }
+  return text;
 }
 
 }  // namespace memtrace

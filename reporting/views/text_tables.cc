@@ -12,15 +12,20 @@ namespace {
 
 constexpr std::size_t kFiguresWidth = 27;
 constexpr std::size_t kStacksPerSite = 3;
+constexpr std::size_t kLeastSource = 24;
+// In a narrower table, a site's function gives way to its source.
+constexpr std::size_t kWideEnough = 100;
 
 std::string Spaces(std::size_t count) { return std::string(count, ' '); }
 
 std::string Figures(std::int64_t bytes, std::int64_t count, std::int64_t whole) {
-  return absl::StrFormat("%11s %5s %7s  ", FormatBytes(bytes), FormatPercent(bytes, whole), FormatCount(count));
+  const std::string blocks =
+      count < 1'000'000 ? FormatCount(count) : absl::StrFormat("%.1fM", static_cast<double>(count) / 1e6);
+  return absl::StrFormat("%11s %5s %7s  ", FormatBytes(bytes), FormatPercent(bytes, whole), blocks);
 }
 
-// What is left of the line after `used` columns, but enough to read.
-std::size_t Room(std::size_t used, const Terminal& terminal) { return std::max(terminal.width, used + 30) - used; }
+// What is left of the line after `used` columns.
+std::size_t Room(std::size_t used, const Terminal& terminal) { return std::max(terminal.width, used) - used; }
 
 // "at::native::add<...>(...)": PyTorch's template arguments run to thousands of characters.
 std::string WithoutArguments(const std::string& demangled) {
@@ -53,14 +58,22 @@ std::string FunctionOf(const Location& location) {
 
 std::size_t NameWidth(const Location& location) { return DisplayWidth(PlaceOf(location) + FunctionOf(location)); }
 
+Location InTable(Location location, const Terminal& terminal) {
+  if (terminal.width < kWideEnough && !location.native && !location.source.empty()) location.function.clear();
+  return location;
+}
+
 // "train.py:41 in step   y = model(x)", with the source at `column` if the name leaves room.
 std::string Describe(const Location& location, std::size_t used, std::size_t column, const Terminal& terminal) {
   std::string text = terminal.Paint(location.own ? Ink::kCyan : Ink::kPlain, PlaceOf(location)) +
                      terminal.Paint(Ink::kDim, FunctionOf(location));
   if (location.source.empty()) return text;
   const std::size_t start = std::max(column, NameWidth(location)) + 2;
-  return text + Spaces(start - NameWidth(location)) +
-         Shorten(TerminalSafe(location.source), Room(used + start, terminal));
+  const std::string source = TerminalSafe(location.source);
+  const std::size_t room = Room(used + start, terminal);
+  if (room >= std::min(kLeastSource, DisplayWidth(source)))
+    return text + Spaces(start - NameWidth(location)) + Shorten(source, room);
+  return text + "\n" + Spaces(used + 2) + Shorten(source, Room(used + 2, terminal));
 }
 
 std::string RenderStacksOf(const SiteUsage& usage, const Terminal& terminal) {
@@ -78,8 +91,8 @@ std::string RenderStacksOf(const SiteUsage& usage, const Terminal& terminal) {
 }
 
 std::string RenderSite(const SiteUsage& usage, std::int64_t whole, std::size_t column, const Terminal& terminal) {
-  std::string text =
-      Figures(usage.bytes, usage.count, whole) + Describe(usage.site, kFiguresWidth, column, terminal) + "\n";
+  std::string text = Figures(usage.bytes, usage.count, whole) +
+                     Describe(InTable(usage.site, terminal), kFiguresWidth, column, terminal) + "\n";
   std::string detail;
   if (usage.site.via) detail = "via " + PlaceOf(*usage.site.via) + FunctionOf(*usage.site.via);
   if (!usage.origins.empty()) {
@@ -124,7 +137,7 @@ std::string RenderHolding(const Holding& holding, std::size_t rows, const Termin
   }
   std::size_t column = 0;
   for (std::size_t i = 0; i < shown; ++i) {
-    const std::size_t width = NameWidth(holding.sites[i].site);
+    const std::size_t width = NameWidth(InTable(holding.sites[i].site, terminal));
     if (width <= Room(kFiguresWidth, terminal) / 2) column = std::max(column, width);
   }
   for (std::size_t i = 0; i < shown; ++i) text += RenderSite(holding.sites[i], holding.bytes, column, terminal);
@@ -135,7 +148,10 @@ std::string RenderStack(const Stack& stack, std::size_t indent, const Terminal& 
   std::vector<const Location*> frames;
   const auto innermost_python =
       std::find_if(stack.frames.rbegin(), stack.frames.rend(), [](const auto& f) { return !f.native; });
+  // What starts the interpreter says nothing.
+  const auto first = std::ranges::find_if(stack.frames, [](const Location& f) { return !f.native || f.own; });
   for (const Location& frame : stack.frames) {
+    if (innermost_python != stack.frames.rend() && &frame < &*first) continue;
     const bool innermost =
         &frame == (innermost_python != stack.frames.rend() ? &*innermost_python : &stack.frames.back());
     if (most_frames == 0 || frame.own || innermost) frames.push_back(&frame);
@@ -163,7 +179,15 @@ std::string RenderStack(const Stack& stack, std::size_t indent, const Terminal& 
 }
 
 std::string RenderParagraph(const std::string& lead, Ink lead_ink, const std::string& text, const Terminal& terminal) {
-  return terminal.Paint(lead_ink, lead) + Wrap(TerminalSafe(text), terminal.width, DisplayWidth(lead)) + "\n";
+  constexpr std::size_t kLongestHang = 12;
+  const std::size_t start = DisplayWidth(lead);
+  if (start <= kLongestHang)
+    return terminal.Paint(lead_ink, lead) + Wrap(TerminalSafe(text), terminal.width, start) + "\n";
+  // A word of the lead's length holds its place in the first line.
+  const std::string place(start - 3, '.');
+  const std::string wrapped = Wrap(place + " " + TerminalSafe(text), terminal.width, 2);
+  return terminal.Paint(lead_ink, lead) +
+         wrapped.substr(std::min(wrapped.find_first_not_of(' ', place.size()), wrapped.size())) + "\n";
 }
 
 std::string RenderTable(const std::vector<std::vector<std::string>>& rows, const std::string& align,

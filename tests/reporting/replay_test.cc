@@ -1,6 +1,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <array>
 #include <map>
 #include <random>
 
@@ -190,7 +192,10 @@ TEST(Hosts, ThePeakIsTheHighestInstantWithSharedBlocksCountedOnce) {
       }
       Live block{process, 0, 1 + static_cast<int>(random() % 4), 1 + static_cast<std::int64_t>(random() % 1000), 0};
       Kind kind = Kind::kOwned;
-      if (const Live other = live.empty() ? block : live[random() % live.size()]; other.key != 0) {
+      // PyTorch maps a shared block once in a process.
+      const Live other = live.empty() ? block : live[random() % live.size()];
+      const auto holds_it = [&](const Live& held) { return held.process == process && held.key == other.key; };
+      if (other.key != 0 && std::ranges::none_of(live, holds_it)) {
         block = {process, 0, other.line, other.size, other.key};
         kind = Kind::kSharedReceived;
       } else if (random() % 3 == 0) {
@@ -221,13 +226,71 @@ TEST(Hosts, ThePeakIsTheHighestInstantWithSharedBlocksCountedOnce) {
 }
 
 TEST(Hosts, AProcessThatHasEndedHoldsNothing) {
-  TraceBuilder killed(1);
+  TraceBuilder killed(3);
   killed.Alloc(killed.Line(1), 700);
   TraceBuilder later(2);
   later.Wait(1'000'000);
   later.Alloc(later.Line(2), 500);
   later.Exit();
-  EXPECT_EQ(ReportOf({&killed, &later}).devices[0].peak.bytes, 700);
+  const DeviceUsage cpu = ReportOf({&killed, &later}).devices[0];
+  EXPECT_EQ(cpu.peak.bytes, 700);
+  EXPECT_THAT(cpu.peak_caveat, testing::MatchesRegex("at least: .* 500 B")) << "the trace does not say when it ended";
+  killed.Exit();
+  EXPECT_EQ(ReportOf({&killed, &later}).devices[0].peak_caveat, "");
+}
+
+TEST(Hosts, APoolsWorkersAreStoppedTogetherAndTheNextPoolIsNotAddedToThem) {
+  std::vector<TraceBuilder> workers;
+  for (int i = 0; i < 4; ++i) {
+    const int pool = i / 2;
+    TraceBuilder& worker = workers.emplace_back(10 + i);
+    worker.Set("role", R"("worker")");
+    worker.Wait(pool * 1'000'000'000LL + i * 1'000'000LL);
+    worker.NextFile();
+    worker.Set("start_time", absl::StrCat("[", 1 + pool, ",0]"));
+    worker.Alloc(worker.Line(1 + i), 1000 << i);
+  }
+  const DeviceUsage cpu = ReportOf({workers.data(), &workers[1], &workers[2], &workers[3]}).devices[0];
+  EXPECT_THAT(Lines(cpu.peak), ElementsAre(Pair(3, 4000), Pair(4, 8000)));
+  EXPECT_THAT(cpu.peak_caveat, HasSubstr("approximate"));
+}
+
+TEST(Hosts, ARestartedRankIsNotAddedToItsEarlierAttempt) {
+  TraceBuilder first(3);
+  first.Set("rank", "0");
+  first.Alloc(first.Line(1), 700);
+  TraceBuilder second(2);
+  second.Set("rank", "0");
+  second.Set("restart", "1");
+  second.Wait(1'000'000);
+  second.Alloc(second.Line(1), 500);
+  const DeviceUsage cpu = ReportOf({&first, &second}).devices[0];
+  EXPECT_EQ(cpu.peak.bytes, 700);
+  EXPECT_EQ(cpu.peak_caveat, "");
+}
+
+TEST(Replay, APeakOfVeryManyBlocksKeepsItsSitesAndCounts) {
+  constexpr int kBlocks = 150'000;
+  TraceBuilder trace;
+  const std::array contexts = {trace.Line(1), trace.Line(2)};
+  std::vector<int> slots;
+  slots.reserve(kBlocks);
+  for (int i = 0; i < kBlocks; ++i) slots.push_back(trace.Alloc(contexts[i % 2], 8 + i % 2));
+  for (int i = 0; i < kBlocks / 2; ++i) trace.Free(slots[i]);
+  const Holding peak = ReportOf({&trace}).devices[0].peak;
+  EXPECT_THAT(Lines(peak), ElementsAre(Pair(1, 8 * kBlocks / 2), Pair(2, 9 * kBlocks / 2)));
+  EXPECT_EQ(peak.sites[0].count, kBlocks / 2);
+}
+
+TEST(Replay, AfterCtrlCTheEndIsWhatWasAliveBeforeTheInterpreterFreedIt) {
+  TraceBuilder trace;
+  trace.Free(trace.Alloc(trace.Line(1), 9000));
+  const int kept = trace.Alloc(trace.Line(2), 500);
+  trace.TimedRow(format::Row::kShutdown);
+  trace.Free(kept);
+  const Report report = ReportOf({&trace});
+  EXPECT_THAT(Lines(report.processes[0].devices[0].at_end.value_or(Holding())), ElementsAre(Pair(2, 500)));
+  EXPECT_THAT(report.problems, ElementsAre(HasSubstr("Ctrl-C")));
 }
 
 TEST(Hosts, OnceDetailIsDroppedThePeakIsALabelledBound) {

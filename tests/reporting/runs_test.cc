@@ -52,6 +52,13 @@ TEST(Runs, AnOlderRunDoesNotStandInForANewerOneThatCannotBeRead) {
   EXPECT_THAT(std::string(OpenRun({out.path()}).status().message()), HasSubstr("a1.0000.json: the file is empty"));
 }
 
+TEST(Runs, AnOlderRunDoesNotStandInForOneThatTracedNothing) {
+  const TemporaryFolder out;
+  Launched(1, "old", -100'000'000).WriteTo(out, "old");
+  out.Write("new/untraced.json", R"({"format": "memtrace-untraced", "version": 1})");
+  EXPECT_THAT(std::string(OpenRun({out.path()}).status().message()), HasSubstr("this run traced nothing"));
+}
+
 TEST(Runs, AnEmptyTraceBesideGoodOnesMakesTheRunIncomplete) {
   const TemporaryFolder folder;
   Launched(1, "a", 0).WriteTo(folder);

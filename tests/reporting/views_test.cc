@@ -2,9 +2,12 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "reporting/commands/command.h"
+#include "reporting/util/text.h"
 #include "reporting/views/json_report.h"
 #include "reporting/views/text_report.h"
 #include "tests/reporting/trace_builder.h"
@@ -35,6 +38,67 @@ TEST(TextReport, ManySitesAndRanksFitOneScreenWithTheOomFirst) {
   EXPECT_THAT(text, testing::ContainsRegex("137 +main +37 +node4 .* exit 1"));
   EXPECT_THAT(text, Not(HasSubstr("line_1()")));
   EXPECT_THAT(RenderText(report, {.top = 50}), HasSubstr("line_1()"));
+}
+
+TEST(TextReport, EverythingThatCanGoWrongAtOnceStillFitsAndNamesTheLine) {
+  std::vector<TraceBuilder> ranks;
+  for (int rank = 0; rank < 16; ++rank) {
+    TraceBuilder& trace = ranks.emplace_back(100 + rank, absl::StrCat("node", rank / 4));
+    trace.Set("rank", absl::StrCat(rank));
+    for (int line = 1; line <= 50; ++line) trace.Alloc(trace.Line(line), line * (rank == 5 ? 9999 : 1024));
+    trace.Oom(trace.Line(90 + rank), 1 << 30);
+    trace.Alloc(trace.Line(99), 1 << 16);
+  }
+  std::vector<const TraceBuilder*> traces;
+  traces.reserve(ranks.size());
+  for (const TraceBuilder& trace : ranks) traces.push_back(&trace);
+  const std::string text = RenderText(ReportOf(traces), {});
+  EXPECT_LE(std::count(text.begin(), text.end(), '\n'), 40) << text;
+  for (const char* part : {"did not reach its exit", "Out of memory", "Rank 5 peaks", "cpu peak", "train.py:50"}) {
+    EXPECT_THAT(text, HasSubstr(part));
+  }
+}
+
+TEST(TextReport, NoLineOfASiteWrapsOnANarrowTerminal) {
+  TraceBuilder trace;
+  const std::string source = "hidden = " + std::string(200, 'x');
+  trace.Alloc(trace.Context(trace.Stack({{"/project/models/encoder/attention.py", 412, "forward", source, "Block"}})),
+              64);
+  for (int line = 1; line <= 50; ++line) trace.Alloc(trace.Line(line), 8);
+  trace.Exit();
+  const std::string text = RenderText(ReportOf({&trace}), {.terminal = {.width = 80}, .lines = 23});
+  const std::vector<std::string> lines = absl::StrSplit(text, '\n');
+  EXPECT_LE(lines.size(), 24) << text;
+  for (const std::string& line : lines) EXPECT_LE(DisplayWidth(line), 80) << line;
+  EXPECT_THAT(text, testing::AllOf(HasSubstr("models/encoder/attention.py:412"), HasSubstr("hidden = xxxxxxxxxx")));
+}
+
+TEST(TextReport, AnOomAtThePeakHasOneTable) {
+  TraceBuilder trace;
+  trace.Alloc(trace.Line(7), 4096);
+  trace.Oom(trace.Line(8), 1 << 30);
+  trace.Exit(1);
+  const std::string text = RenderText(ReportOf({&trace}), {});
+  EXPECT_EQ(text.find("line_7()"), text.rfind("line_7()")) << text;
+  EXPECT_THAT(text, HasSubstr("The same sites as at the OOM above."));
+}
+
+TEST(TextReport, ACorrectionOfOwnCodeThatChangesNothingIsNamed) {
+  TraceBuilder trace;
+  trace.Alloc(trace.Context(trace.Stack(
+                  {{"/project/train.py", 1, "f"}, {"/venv/lib/python3.12/site-packages/timm/a.py", 1, "g"}})),
+              8);
+  trace.Exit();
+  const Report report = ReportOf({&trace}, {.own_code = {{"timm", "tim"}, {"train.py", "vendor"}}});
+  EXPECT_THAT(report.notes,
+              ElementsAre(HasSubstr("--own tim changes nothing"), HasSubstr("--not-own vendor changes nothing")));
+}
+
+TEST(JsonReport, SeriesOfNumbersAreOnOneLineAndNothingElseChanges) {
+  const auto json =
+      nlohmann::ordered_json::parse(R"({"a": [1, -2.5, 3], "b": ["1", 2, null, [4], {"c": 5}], "d": []})");
+  EXPECT_EQ(nlohmann::ordered_json::parse(DumpJson(json)), json);
+  EXPECT_THAT(DumpJson(json), HasSubstr(R"("a": [1, -2.5, 3],)"));
 }
 
 TEST(TextReport, UsersTextStaysText) {
