@@ -142,7 +142,8 @@ bool JsonScanner::ReadString(std::string& into) {
   }
   // A string that a kill tore runs on through the blanks, and through the brackets that close the file.
   const std::string_view before_close = std::string_view(into).substr(0, into.find_last_not_of("]}") + 1);
-  if (stop_at_blanks_ && TrailingBlanks(before_close) >= format::kUnwrittenRun) {
+  const bool cut = byte == kEnd && !into.ends_with('}');
+  if (stop_at_blanks_ && !cut && TrailingBlanks(before_close) >= format::kUnwrittenRun) {
     return Fail(Fault::kUnwritten, "a row is torn");
   }
   if (into.size() > kMaxJsonString) return Fail(Fault::kRefused, "a string is longer than the limit of 1 MiB");

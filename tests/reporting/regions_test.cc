@@ -112,8 +112,15 @@ TEST(Regions, APeakInDroppedDetailKeepsItsFigureAndSaysWhatIsUnknown) {
   End(trace, 1);
   trace.Exit();
   trace.CutBack(1);
+  // Each later opening lists the span, with its age.
+  const TemporaryFolder folder;
+  trace.WriteTo(folder);
+  for (const auto& [file, age] : {std::pair{1, 1000}, {2, 1003}}) {
+    std::string text = trace.Text(file);
+    folder.Write(trace.FileName(file), text.insert(text.find("[39]"), absl::StrCat(R"([35,1,"train",)", age, "],")));
+  }
 
-  const Report report = ReportOf({&trace});
+  const Report report = ReportOfPath(folder.path());
   ASSERT_EQ(report.regions.size(), 1);
   EXPECT_EQ(report.regions[0].own_peak.bytes, 900);
   EXPECT_FALSE(report.regions[0].own_peak.sites_exact);
