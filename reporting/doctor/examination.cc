@@ -73,7 +73,9 @@ class Examination {
       CheckPackage();
     }
     for (absl::string_view line : result_.errors) {
-      if (absl::ConsumePrefix(&line, "memtrace: ")) Add(Health::kNote, "warning", std::string(line));
+      if (!absl::ConsumePrefix(&line, "memtrace: ")) continue;
+      const std::string warning(line);
+      if (std::ranges::count(diagnoses_, warning, &Diagnosis::detail) == 0) Add(Health::kNote, "warning", warning);
     }
     return std::move(diagnoses_);
   }
@@ -166,7 +168,7 @@ class Examination {
       Add(Health::kWorks, "Python lines", "the tensor was traced to " + top.site.Label());
     } else {
       Add(Health::kBroken, "Python lines", "this Python's frames cannot be read, so reports name no line of it",
-          "Use a regular build of CPython 3.9 to 3.14.");
+          "Use CPython 3.9 to 3.14, in a build that is not free-threaded.");
     }
     const auto native = [](const Location& frame) { return frame.native; };
     if (!top.stacks.empty() && std::ranges::any_of(top.stacks.front().stack.frames, native)) {

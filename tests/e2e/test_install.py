@@ -17,6 +17,7 @@ import harness
 from harness import MIB
 
 TOOLS = Path(sys.executable).parent
+OLDEST = "torch2.1-py3.9"
 GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
 NOT_SOURCE = shutil.ignore_patterns(".*", "build", "build-*", "dist", "memtrace-out", "__pycache__")
 
@@ -186,15 +187,27 @@ def test_the_wheel_takes_cpp_stacks_with_its_own_libunwind(from_wheel, tmp_path)
     assert "at::" in from_wheel.run(tmp_path, "memtrace", "report", "--stacks").stdout
 
 
-def test_the_wheel_loads_on_glibc_2_28(from_wheel, tmp_path):
-    """The toolchain's sysroot has that glibc's real loader and libraries."""
+def test_the_wheel_traces_the_oldest_python_and_torch_on_glibc_2_28(wheel, tmp_path):
+    """The toolchain's sysroot has that glibc's real loader and libraries, and conda-forge's torch runs on them."""
+    harness.execute([harness.ROOT / "scripts/matrix", "--create", OLDEST], timeout=3600)
+    prefix = harness.CACHE / "envs" / OLDEST
     toolchain = Path(harness.execute([sys.executable, harness.ROOT / "scripts/wheel", "--toolchain"]).stdout.strip())
     (loader,) = toolchain.glob("*/sysroot/lib64/ld-2.28.so")
-    old = [loader, "--inhibit-cache", "--library-path", f"{loader.parent}:{toolchain}/lib"]
-    preload = ":".join(map(str, (from_wheel.root / "lib/memtrace").glob("*.so")))
-    command = [*old, from_wheel.root / "bin/memtrace", "--version"]
-    result = harness.execute(command, env={"LD_PRELOAD": preload, "LD_BIND_NOW": "1"}, cwd=tmp_path)
-    assert result.stdout.startswith("memtrace ") and result.stderr == ""
+    old = [loader, "--inhibit-cache", "--library-path", f"{loader.parent}:{prefix}/lib"]
+    environment = Environment(tmp_path, prefix / "bin/python")
+    # The project's pip may be too new for this Python.
+    harness.execute([TOOLS / "uv", "pip", "install", "--no-cache", "--no-index", "--python", environment.python, wheel])
+
+    program = "import os, memtrace, torch; print(os.confstr('CS_GNU_LIBC_VERSION')); torch.empty(1 << 20)"
+    env = {
+        "LD_PRELOAD": environment.root / "lib/memtrace/libmemtrace.so",
+        "PYTHONPATH": environment.root / "lib/python3.9/site-packages",
+        "MEMTRACE_NATIVE": "always",
+    }
+    assert harness.execute([*old, prefix / "bin/python", "-c", program], env=env, cwd=tmp_path).stdout == "glibc 2.28\n"
+    command = [*old, environment.root / "bin/memtrace", "report", "--stacks"]
+    report = harness.execute(command, env={"LD_BIND_NOW": "1"}, cwd=tmp_path).stdout
+    assert "cpu peak 4.00 MiB" in report and "at::" in report
 
 
 def test_missing_build_dependencies_are_named_together(tmp_path):

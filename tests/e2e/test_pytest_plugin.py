@@ -152,6 +152,13 @@ def test_a_tests_figure_does_not_depend_on_those_before_it(updated, tmp_path):
     assert str(6 * MIB) in json.dumps(json.loads((tmp_path / "memory.json").read_text()))
 
 
+def test_a_limit_kept_in_the_baseline_holds_for_tests_that_did_not_rise(updated, tmp_path):
+    baseline = json.loads((updated.folder / "memory.json").read_text())
+    (tmp_path / "memory.json").write_text(json.dumps({**baseline, "policy": {"max_peak": "9MiB"}}))
+    run = session(tmp_path, "--memtrace-baseline=memory.json", *PASSING, status=1)
+    assert "Over what memory.json allows: test_suite.py::test_step\n" in run.stdout
+
+
 def test_an_unchanged_suite_passes_from_pytest_main(updated, tmp_path):
     shutil.copy(updated.folder / "memory.json", tmp_path)
     launcher = ["-c", "import pytest, sys; print('caller began', flush=True); sys.exit(pytest.main(sys.argv[1:]))"]
@@ -223,6 +230,15 @@ def test_the_restart_keeps_interpreter_flags_and_another_preload(tmp_path):
     )
     assert json.loads((tmp_path / "seen.json").read_text()) == {"traced": True, "libz": True, "flag": {"mine": "1"}}
     assert "No test allocated a tensor" in run.stdout
+
+
+@pytest.mark.parametrize("preload", [None, harness.SHIM], ids=["restarted", "preloaded"])
+def test_a_baseline_outside_the_project_does_not_change_the_tests_ids(tmp_path, preload):
+    harness.write_script(tmp_path / "project", "[pytest]", "pytest.ini")
+    flags = ["--memtrace-baseline", tmp_path / "memory.json", "--memtrace-update"]
+    for _ in range(2):
+        session(tmp_path / "project", *flags, suite=NO_TORCH, env={"LD_PRELOAD": preload})
+    assert list(json.loads((tmp_path / "memory.json").read_text())["regions"]) == ["test_suite.py::test_process"]
 
 
 def test_a_torch_that_the_shim_cannot_see_never_passes(tmp_path):

@@ -6,7 +6,7 @@ import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from pathlib import Path
 
 import pytest
@@ -52,16 +52,31 @@ def _is_the_program(config: pytest.Config) -> bool:
     return is_pytest and list(config.invocation_params.args) == sys.argv[1:] and "PYTEST_XDIST_WORKER" not in os.environ
 
 
+def _joined(arguments: Iterable[str]) -> list[str]:
+    """With ``--memtrace-baseline FILE`` as one word.
+
+    pytest chooses its root folder before it knows a plugin's options. It would take an existing FILE for a test's path,
+    and could then miss its configuration and give the tests other ids than they had when FILE was made.
+    """
+    joined: list[str] = []
+    for argument in arguments:
+        if joined[-1:] == ["--memtrace-baseline"]:
+            joined[-1] += f"={argument}"
+        else:
+            joined.append(argument)
+    return joined
+
+
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
     """A library can be preloaded only into a new process. This is before output is captured and any conftest runs."""
-    settled = is_tracing() or _was_restarted()
+    settled = _was_restarted() or (is_tracing() and _joined(sys.argv) == sys.argv)
     if _wanted(early_config.known_args_namespace) and not settled and _is_the_program(early_config):
         environment = {**_preloading_environment(), _RESTARTED: str(os.getpid())}
         # Unlike sys.argv, this has the interpreter's own flags and `-m coverage run`.
         arguments = [os.fsdecode(part) for part in Path("/proc/self/cmdline").read_bytes().split(b"\0")[:-1]]
         sys.stdout.flush()
-        _command.replace_process(sys.executable, [sys.executable, *arguments[1:]], environment)
+        _command.replace_process(sys.executable, [sys.executable, *_joined(arguments[1:])], environment)
     yield
 
 
@@ -77,7 +92,7 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
         raise pytest.UsageError(f"--memtrace cannot restart this pytest; start it with LD_PRELOAD={preload}")
     environment = {**_preloading_environment(), _RESTARTED: f"child of {os.getpid()}"}
     environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
-    command = [sys.executable, "-m", "pytest", *map(str, config.invocation_params.args)]
+    command = [sys.executable, "-m", "pytest", *_joined(map(str, config.invocation_params.args))]
     return subprocess.run(command, env=environment, cwd=config.invocation_params.dir, check=False).returncode
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import pytest
@@ -43,20 +43,31 @@ class Baseline:
         self._path = config.invocation_params.dir / os.path.expanduser(self._name)
         self._rules = [] if options.memtrace_tolerance is None else [f"--tolerance={options.memtrace_tolerance}"]
         self._updating = ["--update", *["--prune"] * options.memtrace_prune] if options.memtrace_update else []
+        self._recorded: dict[str, dict[str, int]] = {}
+
+    def look_up(self, names: Iterable[str]) -> None:
+        """Learns what the file says of these tests, so that one that did not rise needs no call of its own."""
+        if self._updating:
+            return
+        regions = [_region(name, {"cpu": 0}, _no_sites) for name in set(names)]
+        for region in self._check(_NO_TRACE, regions, [f"--baseline={self._path}"])["regions"]:
+            if region["old_bytes"] is not None:
+                self._recorded.setdefault(region["name"], {})[region["device"]] = region["old_bytes"]
 
     def verify(self) -> None:
         """Raises `MemtraceError`, before any test has run, if the file or the tolerance cannot be used."""
         is_new = self._updating and not self._path.exists()
         flags = ["--max-peak=1"] if is_new else [f"--baseline={self._path}"]  # `check` needs something to judge by.
-        result = self._check(_NO_TRACE, [_region("any test", {"cpu": 0}, lambda _: [])], flags)
+        result = self._check(_NO_TRACE, [_region("any test", {"cpu": 0}, _no_sites)], flags)
         if not result["regions"]:
             raise MemtraceError(_in_our_terms(" ".join(result["reasons"])))
 
     def excess(self, test: Figures, span: Span) -> str | None:
         """Why a test that has just ended fails, if it does. Only a failure costs a reading of the trace."""
-        if self._updating or not any(test["peaks"].values()):
+        recorded = self._recorded.get(test["name"])
+        if recorded is None or all(peak <= recorded.get(device, 0) for device, peak in test["peaks"].items()):
             return None
-        if not (plain := self._faults(test, lambda _: [])):
+        if not (plain := self._faults(test, _no_sites)):
             return None
         try:
             return self._faults(test, lambda device: span.site_documents(device, "own_sites"))
@@ -81,7 +92,7 @@ class Baseline:
             return Conclusion([f"{self._name} could not be used:", *map(_in_our_terms, result["reasons"])], UNJUDGED)
         if not result["passed"]:
             names = [region["name"] for region in result["regions"] if region["verdict"] == "failed"]
-            lines = [f"Over a limit in {self._name}: {', '.join(names)}", *_messages(result).splitlines()]
+            lines = [f"Over what {self._name} allows: {', '.join(names)}", *_messages(result).splitlines()]
             return Conclusion(lines + notes, pytest.ExitCode.TESTS_FAILED)
         devices = [device for region in regions for device in region["devices"].values()]
         if self._updating and any(device["own_peak_bytes"] and not device["own_sites"] for device in devices):
@@ -115,6 +126,10 @@ def _in_our_terms(sentence: str) -> str:
 def _messages(result: Any) -> str:
     failed = [region for region in result["regions"] if region["verdict"] == "failed"]
     return "\n".join(f"baseline, {region['device']}: {region['message'].strip()}" for region in failed)
+
+
+def _no_sites(device: str) -> list[Any]:
+    return []
 
 
 def _region(name: str, peaks: dict[str, int], sites: Callable[[str], list[Any]]) -> dict[str, Any]:

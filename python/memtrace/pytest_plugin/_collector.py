@@ -17,17 +17,21 @@ class Collector:
     def __init__(self) -> None:
         self._full_collection_due = 0.0
 
-    def reset(self) -> None:
+    def free_old_cycles(self) -> None:
+        """With its counters reset before each test, Python would never get to them by itself."""
         if not gc.isenabled():
             return
-        # With its counters reset before each test, Python would never free old cycles by itself.
         start = _now()
         if start < self._full_collection_due:
             gc.collect(1)
         else:
             gc.collect()
             self._full_collection_due = start + (_now() - start) / _SHARE
-        # A full collection of nothing: it clears every counter, and the memory of the heap's size too.
-        gc.freeze()
-        gc.collect()
-        gc.unfreeze()
+
+    @staticmethod
+    def reset_counters() -> None:
+        """A full collection of nothing clears every counter, and the collector's memory of the heap's size too."""
+        if gc.isenabled():
+            gc.freeze()
+            gc.collect()
+            gc.unfreeze()

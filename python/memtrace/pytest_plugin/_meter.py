@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Generator
 from typing import Any, NamedTuple
@@ -33,6 +34,12 @@ class Meter:
         self._spans: dict[pytest.Item, Span] = {}
         self._seen: set[str] = set()  # "cpu" and "cuda", once a tensor of that kind was counted
 
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if self._baseline is not None:
+            # The comparison at the end of the session meets the same fault, and reports it.
+            with contextlib.suppress(MemtraceError):
+                self._baseline.look_up(map(_name, session.items))
+
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         try:
             _limits(item)
@@ -41,11 +48,12 @@ class Meter:
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        self._collector.reset()
+        self._collector.free_old_cycles()
         try:
             span = Span(_name(item))
         except MemtraceError as error:
             pytest.exit(f"--memtrace: {error}", pytest.ExitCode.USAGE_ERROR)
+        self._collector.reset_counters()
         yield
         span.end()
         self._spans[item] = span
