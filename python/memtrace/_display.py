@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from memtrace._sizes import format_size
 
 if TYPE_CHECKING:
-    from memtrace._model import Report, SiteBytes
+    from memtrace._model import Device, Region, Report, SiteBytes
 
 _SHOWN = 10
 
@@ -82,13 +82,23 @@ def sites_html(sites: Sequence[SiteBytes]) -> str:
     return _table(("At the peak", "Site", "Source"), _site_rows(sites))
 
 
+def device_html(title: str, device: Device) -> str:
+    categories = ", ".join(f"{format_size(size)} {category}" for category, size in device.categories.items() if size)
+    summary = heading(f"{title} {format_size(device.peak_bytes)}") + f"<p>{html.escape(categories)}</p>"
+    return summary + sites_html(device.peak_sites)
+
+
+def region_html(region: Region) -> str:
+    return "".join(
+        heading(f"{region.name} on {name}: own peak {format_size(device.own_peak_bytes)}")
+        + sites_html(device.own_sites)
+        for name, device in region.devices.items()
+    )
+
+
 def report_html(report: Report) -> str:
     parts = [f"<p>{html.escape(sentence)}</p>" for sentence in _sentences(report)]
-    for name, device in report.devices.items():
-        parts.append(heading(f"{name}: peak {format_size(device.peak_bytes)}"))
-        if categories := [f"{format_size(size)} {category}" for category, size in device.categories.items() if size]:
-            parts.append(f"<p>{html.escape(', '.join(categories))}</p>")
-        parts.append(sites_html(device.peak_sites))
+    parts += [device_html(f"{name}: peak", device) for name, device in report.devices.items()]
     if rows := _region_rows(report):
         parts += [heading("Regions"), _table(("Own peak", "Region", "Device"), rows)]
     return "".join(parts) or "<p>No tensor was allocated.</p>"

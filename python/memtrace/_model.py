@@ -3,9 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import linecache
+import os
 from typing import Any
 
 from memtrace import _display
+
+
+def _cell_line(file: str, line: int) -> str:
+    """A notebook's cell has a path made from its text, but no file: only the kernel that ran it knows its lines."""
+    is_cell = file in linecache.cache and os.path.isabs(file) and not os.path.exists(file)
+    return linecache.getline(file, line).strip() if is_cell else ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +39,8 @@ class Site:
     @classmethod
     def from_json(cls, site: dict[str, Any]) -> Site:
         via = site["via"] and Via(site["via"]["file"], site["via"]["line"], site["via"]["function"])
-        return cls(site["id"], site["file"], site["line"], site["function"], site["source"], via)
+        source = site["source"] or _cell_line(site["file"], site["line"])
+        return cls(site["id"], site["file"], site["line"], site["function"], source, via)
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" + (f" via {self.via.file}:{self.via.line}" if self.via else "")
@@ -74,6 +83,9 @@ class Device:
             categories=dict(device.get("categories") or {}),
         )
 
+    def _repr_html_(self) -> str:
+        return _display.device_html("peak", self)
+
 
 @dataclasses.dataclass(frozen=True)
 class RegionDevice:
@@ -106,6 +118,9 @@ class Region:
     def from_json(cls, region: dict[str, Any]) -> Region:
         devices = {name: RegionDevice.from_json(device) for name, device in region["devices"].items()}
         return cls(region["name"], int(region["count"]), devices)
+
+    def _repr_html_(self) -> str:
+        return _display.region_html(self)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -17,7 +17,7 @@ PACKAGE = {"PYTHONPATH": harness.ROOT / "python"}
 ODD_NAME = '</td><img src=x onerror=alert(1)> "é" \x1b[2J'
 
 PROGRAM = f"""
-    import asyncio, json, os, threading
+    import asyncio, json, linecache, os, threading
     import memtrace
 
     with memtrace.measure() as before_torch:
@@ -88,6 +88,11 @@ PROGRAM = f"""
         except memtrace.MemtraceError:
             os._exit(7)
 
+    cell = "/no/such/kernel/cell.py"  # As IPython registers one.
+    linecache.cache[cell] = (16, None, ["torch.empty(256)\\n"], cell)
+    with memtrace.measure() as in_cell:
+        exec(compile("torch.empty(256)", cell, "exec"))
+
     cpu = m[torch.device("cpu")]
     print(json.dumps(dict(
         first=before_torch.peak_bytes,
@@ -95,6 +100,7 @@ PROGRAM = f"""
         sites=[[held.site.line, held.bytes] for held in m.sites],
         nothing=[nothing.peak_bytes, nothing.sites],
         too_early=too_early,
+        cell=in_cell.sites[0].site.source,
         child_status=os.WEXITSTATUS(os.waitpid(child, 0)[1]),
         html=m._repr_html_(),
     )))
@@ -146,6 +152,18 @@ def test_the_text_report_lists_regions_and_no_measurement(run, report):
     assert len(report.regions) == 6
 
 
+def test_the_gate_fails_a_region_that_grew_under_an_unchanged_peak(run, tmp_path):
+    saved, baseline = tmp_path / "report.json", tmp_path / "memory.json"
+    earlier = run.report()
+    (train,) = (region for region in earlier["regions"] if region["name"] == "train")
+    train["devices"]["cpu"]["own_peak_bytes"] -= MIB
+    train["devices"]["cpu"]["own_sites"].pop()
+    saved.write_text(json.dumps(earlier))
+    harness.memtrace("check", saved, "--baseline", baseline, "--update")
+    output = harness.memtrace("check", run.out, "--baseline", baseline, status=1).stdout
+    assert "region train" in output and f"train.py:{run.line('scratch')}" in output
+
+
 def test_spans_lists_each_time_that_a_region_was_entered(run):
     spans = json.loads(harness.memtrace("spans", run.out, "--name", "train").stdout)["spans"]
     assert [span["devices"]["cpu"]["own_peak_bytes"] for span in spans] == [2 * MIB, 4 * MIB, 3 * MIB]
@@ -162,6 +180,10 @@ def test_measure_gives_the_peak_above_the_start_and_its_sites(run):
 
 def test_measure_may_begin_before_torch_is_imported(run):
     assert 512 <= run.printed["first"] < 64 * KIB
+
+
+def test_a_site_in_a_notebooks_cell_has_its_source(run):
+    assert run.printed["cell"] == "torch.empty(256)"
 
 
 def test_a_child_forked_inside_a_measurement_gets_no_figure(run):
@@ -271,7 +293,8 @@ def test_a_notebook_shows_a_programs_names_as_text(report):
     parser = html.parser.HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.add(tag)
     parser.handle_data = texts.append
-    parser.feed(report._repr_html_())
+    for shown in (report, report.devices["cpu"], report.region(ODD_NAME)):
+        parser.feed(shown._repr_html_())
     assert "table" in tags and "img" not in tags
     assert ODD_NAME in texts and "cpu: peak 25.0 MiB" in texts
     assert "cpu: peak 25.0 MiB" in repr(report) and "\x1b" not in repr(report)
