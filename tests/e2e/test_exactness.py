@@ -131,9 +131,9 @@ def test_under_trainer_the_report_names_lines_of_the_model(tmp_path):
         Trainer(model, arguments, train_dataset=data).train()  # trains
     """
     run = trace(tmp_path, source, env={"HF_HUB_OFFLINE": "1"})
-    sites = [entry["site"] for entry in run.report()["devices"]["cpu"]["peak_sites"][:5]]
+    sites = [entry["site"] for entry in run.report()["devices"]["cpu"]["peak_sites"][:12]]
     assert {site["line"] for site in sites} == {run.line("trains")}
-    assert all("transformers/" in site["via"]["file"] for site in sites)
+    assert {site["via"]["file"].split("/")[0] for site in sites} <= {"transformers", "accelerate"}
     in_model = [site["via"] for site in sites if site["via"]["file"].endswith("modeling_gpt2.py")]
     assert in_model
-    assert f"modeling_gpt2.py:{in_model[0]['line']}" in run.text()
+    assert f"modeling_gpt2.py:{in_model[0]['line']}" in run.text("--top", "12")

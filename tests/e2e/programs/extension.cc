@@ -15,7 +15,7 @@ extern "C" int ThrowThreeWays() {
     ++caught;
   }
   try {
-    at::empty({6002}, at::kByte).view({5});
+    at::empty({6002}, at::kByte).transpose(0, 5);
   } catch (const c10::Error&) {
     ++caught;
   }
