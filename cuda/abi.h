@@ -30,4 +30,14 @@ struct AllocationProperties {
   int location_id;
 };
 
+// CUpti_SubscriberParams, which older toolkits lack.
+struct SubscriberParameters {
+  std::size_t size = sizeof(SubscriberParameters);
+  const char* name = nullptr;
+  char* other_name = nullptr;
+  std::size_t other_name_size = 0;
+  std::uint8_t allow_others = 0;
+  std::array<std::uint8_t, 7> padding{};
+};
+
 }  // namespace memtrace::cuda::abi

@@ -6,7 +6,6 @@
 
 #include "cuda/cards.h"
 #include "cuda/route.h"
-#include "format/segments.h"
 #include "shim/record.h"
 
 namespace memtrace::cuda {
@@ -30,7 +29,7 @@ void OnCachedAlloc(int device, std::uint64_t reserved) {
   if (InForkedChild()) return;
   StopTracingInForks();
   if (unconfirmed_site != nullptr) segment_site = std::exchange(unconfirmed_site, nullptr);
-  UseBackend(format::kNativeBackend);
+  UseBackend(Backend::kNative);
   UpdateCard(device);
   // Ours can be ahead for a moment, as the allocator drops its lock around cudaMalloc. It is never rightly behind.
   static std::atomic<bool> said;
@@ -41,14 +40,22 @@ void OnCachedAlloc(int device, std::uint64_t reserved) {
   }
 }
 
+void NoteUnreportedSegment() {
+  const void* site = std::exchange(unconfirmed_site, nullptr);
+  if (site == nullptr || site == segment_site) return;
+  tensor_site = site;
+  shim::RecordProblem(format::Severity::kUnseen,
+                      "The first CUDA tensor after PyTorch's cache was switched off was counted as reserved bytes, and "
+                      "not as a tensor.");
+}
+
 // torch.cuda.caching_allocator_enable switches the cache at any time, and only the allocator's virtual functions could
 // be asked. But segments are whole mebibytes, and each is followed by a report of a block.
 Owner OwnerOfAllocatorMalloc(const void* call_site, std::uint64_t size, bool succeeded) {
-  if (unconfirmed_site != nullptr && unconfirmed_site != segment_site) tensor_site = unconfirmed_site;
-  unconfirmed_site = nullptr;
+  NoteUnreportedSegment();
   if (call_site != segment_site && (size % (1U << 20) != 0 || CachingIsOffFromStart())) tensor_site = call_site;
   if (call_site == tensor_site) {
-    UseBackend(format::kUncachedBackend);
+    UseBackend(Backend::kUncached);
     return Owner::kTensor;
   }
   if (succeeded) unconfirmed_site = call_site;

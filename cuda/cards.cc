@@ -28,7 +28,7 @@ struct Card {
 };
 constinit std::array<Card, format::kMaxCudaDevices> cards;
 std::atomic<bool> any_card_used;
-std::atomic<const char*> current_backend;
+std::atomic<Backend> current_backend;
 
 struct Physical {
   int device;
@@ -135,27 +135,33 @@ void Unmapped(std::uintptr_t address, std::uint64_t size) {
   }
 }
 
-void UseBackend(std::string_view backend) {
-  if (current_backend.load(std::memory_order_relaxed) == backend.data()) return;
-  current_backend = backend.data();
-  shim::RecordFact(format::kBackendFact, backend);
-  if (backend == format::kAsyncBackend) {
-    shim::RecordProblem(Severity::kUnseen,
-                        "With the cudaMallocAsync backend, the layout of the driver's pool cannot be seen, nor an OOM "
-                        "that set_per_process_memory_fraction causes. Reserved bytes are the size of that pool.");
-  } else if (backend == format::kUncachedBackend) {
-    shim::RecordProblem(Severity::kUnseen,
-                        "PyTorch's CUDA cache is switched off: tensors were traced at cudaMalloc, and are not part of "
-                        "the reserved bytes.");
-  } else if (backend == format::kPluggableBackend) {
-    shim::RecordProblem(
-        Severity::kUnseen,
-        "A pluggable CUDA allocator is in use, and its layout cannot be seen. Reserved bytes are what "
-        "it took from CUDA while serving tensors; a pool that it made earlier counts as another library's.");
+void UseBackend(Backend backend) {
+  if (current_backend.load(std::memory_order_relaxed) == backend) [[likely]] {
+    return;
+  }
+  current_backend = backend;
+  const auto record = [](std::string_view name, std::string_view unseen) {
+    shim::RecordFact(format::kBackendFact, name);
+    if (!unseen.empty()) shim::RecordProblem(Severity::kUnseen, unseen);
+  };
+  if (backend == Backend::kAsync) {
+    record(format::kAsyncBackend,
+           "With the cudaMallocAsync backend, the layout of the driver's pool cannot be seen, nor an OOM that "
+           "set_per_process_memory_fraction causes. Reserved bytes are the size of that pool.");
+  } else if (backend == Backend::kUncached) {
+    record(format::kUncachedBackend,
+           "PyTorch's CUDA cache is switched off: tensors were traced at cudaMalloc, and are not part of the reserved "
+           "bytes.");
+  } else if (backend == Backend::kPluggable) {
+    record(format::kPluggableBackend,
+           "A pluggable CUDA allocator is in use, and its layout cannot be seen. Reserved bytes are what it took from "
+           "CUDA while serving tensors; a pool that it made earlier counts as another library's.");
+  } else {
+    record(format::kNativeBackend, "");
   }
 }
 
-bool HasSegments() { return current_backend == format::kNativeBackend.data(); }
+bool HasSegments() { return current_backend == Backend::kNative; }
 
 std::uint64_t ReservedBytes(int device) { return IsCard(device) ? cards[device].reserved.load() : 0; }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string_view>
 
 #include "cuda/abi.h"
 #include "cuda/owner.h"
@@ -22,8 +21,10 @@ void Released(std::uint64_t handle);
 void Mapped(Owner owner, std::uint64_t handle, std::uintptr_t address, std::uint64_t size);
 void Unmapped(std::uintptr_t address, std::uint64_t size);
 
-// Records which allocator PyTorch uses, and what cannot be seen with it. Takes one of format's backend names.
-void UseBackend(std::string_view backend);
+enum class Backend : std::uint8_t { kUnknown, kNative, kAsync, kUncached, kPluggable };
+
+// Records which allocator PyTorch uses, and what cannot be seen with it.
+void UseBackend(Backend backend);
 
 bool HasSegments();  // with true addresses, as only the native allocator has
 std::uint64_t ReservedBytes(int device);

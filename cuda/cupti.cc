@@ -9,7 +9,9 @@
 #include <string_view>
 
 #include "cuda/abi.h"
+#include "cuda/binaries.h"
 #include "cuda/cards.h"
+#include "cuda/driver.h"
 #include "cuda/driver_calls.h"
 #include "cuda/route.h"
 #include "shim/base/clock.h"
@@ -39,7 +41,12 @@ decltype(&cuptiUnsubscribe) unsubscribe;
 // libcupti may call its own exported functions, and so our hooks.
 [[gnu::tls_model("initial-exec")]] thread_local bool changing_here;
 
-#define MEMTRACE_FIND(name) reinterpret_cast<decltype(&(name))>(shim::FindNextSymbol(#name))
+constexpr Library kCupti{"libcupti", "cuptiEnableCallback"};
+
+// A copy that is newer than the driver cannot work.
+void* Find(const char* name) { return FindInLibrary(kCupti.prefix, name, driver::MajorVersion()); }
+
+#define MEMTRACE_FIND(name) reinterpret_cast<decltype(&(name))>(Find(#name))
 
 // Nsight and compute-sanitizer bring their own copy of CUPTI, whose calls no hook sees.
 bool UnderAnotherTool() {
@@ -50,17 +57,32 @@ bool UnderAnotherTool() {
   return false;
 }
 
+// From 13.5 on, torch.profiler has a backend that subscribes through ctypes, past the hooks. It offers to share CUPTI,
+// which works only if the first subscriber offered that too.
+bool SubscribeShared(void* get_device) {
+  constexpr std::uint32_t kFirstSharedVersion = 130500;
+  using Function = CUptiResult (*)(CUpti_SubscriberHandle*, CUpti_CallbackFunc, void*, abi::SubscriberParameters*);
+  const auto subscribe = reinterpret_cast<Function>(Find("cuptiSubscribe_v2"));
+  const auto get_version = MEMTRACE_FIND(cuptiGetVersion);
+  std::uint32_t version = 0;
+  if (subscribe == nullptr || get_version == nullptr || get_version(&version) != CUPTI_SUCCESS) return false;
+  abi::SubscriberParameters parameters{.name = "memtrace", .allow_others = 1};
+  return version >= kFirstSharedVersion &&
+         subscribe(&subscriber, OnDriverCall, get_device, &parameters) == CUPTI_SUCCESS;
+}
+
 State Subscribe() {
   if (!shim::tracer->settings.cupti) return State::kSwitchedOff;
   if (UnderAnotherTool()) return State::kTaken;
   const auto subscribe = MEMTRACE_FIND(cuptiSubscribe);
   const auto enable = MEMTRACE_FIND(cuptiEnableCallback);
-  void* get_device = shim::FindNextSymbol("cuptiGetDeviceId");
+  void* get_device = Find("cuptiGetDeviceId");
   unsubscribe = MEMTRACE_FIND(cuptiUnsubscribe);
   if (subscribe == nullptr || enable == nullptr || get_device == nullptr || unsubscribe == nullptr) {
     return State::kNotLoaded;
   }
-  const CUptiResult result = subscribe(&subscriber, OnDriverCall, get_device);
+  const CUptiResult result =
+      SubscribeShared(get_device) ? CUPTI_SUCCESS : subscribe(&subscriber, OnDriverCall, get_device);
   if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED) return State::kTaken;
   if (result != CUPTI_SUCCESS) return State::kFailed;
   for (const CUpti_CallbackId call : MemoryCalls()) {
@@ -107,7 +129,7 @@ std::string_view WhyNotRunning() {
     case State::kSwitchedOff:
       return "was not traced: MEMTRACE_CUPTI is 0.";
     case State::kNotLoaded:
-      return "was not traced: the program has not loaded libcupti.";
+      return "was not traced: the program has not loaded a libcupti that suits the driver.";
     case State::kUntried:
     case State::kFailed:
       return "was not traced: CUPTI could not be started.";
@@ -138,20 +160,20 @@ void RecordGap() {
 // Under names of their own, since cupti.h declares the real ones.
 MEMTRACE_EXPORT abi::Status SubscribeHook(void* handle, void* callback, void* data) asm("cuptiSubscribe");
 abi::Status SubscribeHook(void* handle, void* callback, void* data) {
-  static constinit Hooked hooked("libcupti", "cuptiSubscribe");
+  static constinit Hooked hooked(kCupti, "cuptiSubscribe");
   return GiveWayTo(hooked, __builtin_return_address(0), handle, callback, data);
 }
 
 MEMTRACE_EXPORT abi::Status SubscribeV2Hook(void* handle, void* callback, void* data,
                                             void* parameters) asm("cuptiSubscribe_v2");
 abi::Status SubscribeV2Hook(void* handle, void* callback, void* data, void* parameters) {
-  static constinit Hooked hooked("libcupti", "cuptiSubscribe_v2");
+  static constinit Hooked hooked(kCupti, "cuptiSubscribe_v2");
   return GiveWayTo(hooked, __builtin_return_address(0), handle, callback, data, parameters);
 }
 
 MEMTRACE_EXPORT abi::Status FinalizeHook() asm("cuptiFinalize");
 abi::Status FinalizeHook() {
-  static constinit Hooked hooked("libcupti", "cuptiFinalize");
+  static constinit Hooked hooked(kCupti, "cuptiFinalize");
   return GiveWayTo(hooked, __builtin_return_address(0));
 }
 

@@ -4,7 +4,8 @@
 
 namespace memtrace::cuda::cupti {
 
-// Subscribes, the first time, unless another tool wants CUPTI. Keeps errno.
+// Subscribes, the first time, unless another tool wants CUPTI. Keeps errno. Call it only once a CUDA call has
+// succeeded: without a working driver, every function of CUPTI 13.2 recurses until the stack overflows.
 void Start();
 
 // Records, as a problem, why the callbacks are not running, if they are not.

@@ -4,8 +4,8 @@
 #include <atomic>
 
 #include "cuda/abi.h"
+#include "cuda/binaries.h"
 #include "format/trace_format.h"
-#include "shim/base/symbols.h"
 
 namespace memtrace::cuda::driver {
 namespace {
@@ -17,7 +17,7 @@ class Call {
   explicit constexpr Call(const char* name) : name_(name) {}
 
   bool operator()(Arguments... arguments) {
-    if (address_ == nullptr) address_ = shim::FindSymbol(name_).address;
+    if (address_ == nullptr) address_ = FindInLibrary("libcuda.so", name_);
     const auto function = reinterpret_cast<abi::Status (*)(Arguments...)>(address_.load());
     return function != nullptr && function(arguments...) == abi::kSuccess;
   }
@@ -27,6 +27,7 @@ class Call {
   std::atomic<void*> address_{nullptr};
 };
 
+constinit Call<int*> get_version("cuDriverGetVersion");
 constinit Call<int*> get_device("cuCtxGetDevice");
 constinit Call<abi::Uuid*, int> get_uuid("cuDeviceGetUuid_v2");
 constinit Call<char*, int, int> get_name("cuDeviceGetName");
@@ -53,6 +54,11 @@ class RelaxedCapture {
 
 }  // namespace
 
+int MajorVersion() {
+  int version = 0;
+  return get_version(&version) ? version / 1000 : 0;
+}
+
 std::optional<int> CurrentDevice() {
   int device = 0;
   if (!get_device(&device) || device < 0 || device >= format::kMaxCudaDevices) return std::nullopt;
@@ -69,8 +75,7 @@ Identity Identify(int device) {
     }
   }
   if (std::array<char, 128> name{}; get_name(name.data(), name.size() - 1, device)) identity.name.Add(name.data());
-  if (std::size_t capacity = 0; get_capacity(&capacity, device))
-    identity.capacity = static_cast<std::int64_t>(capacity);
+  if (std::size_t bytes = 0; get_capacity(&bytes, device)) identity.capacity = static_cast<std::int64_t>(bytes);
   return identity;
 }
 

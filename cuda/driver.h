@@ -9,6 +9,9 @@
 
 namespace memtrace::cuda::driver {
 
+// Of the newest CUDA that the driver serves. 0 if there is no driver.
+int MajorVersion();
+
 // The device of the calling thread's context.
 std::optional<int> CurrentDevice();
 

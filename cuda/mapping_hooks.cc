@@ -33,12 +33,11 @@ void* Wrap(void* function) {
 
 Status Create(std::uint64_t* handle, std::size_t size, const abi::AllocationProperties* properties,
               std::uint64_t flags) {
-  if (!InForkedChild()) {
-    StopTracingInForks();
-    cupti::Start();
-  }
   const Status status = Forward<Create>(handle, size, properties, flags);
-  if (status == abi::kSuccess && !InForkedChild()) Created(*handle, *properties);
+  if (status != abi::kSuccess || InForkedChild()) return status;
+  StopTracingInForks();
+  cupti::Start();
+  Created(*handle, *properties);
   return status;
 }
 

@@ -16,6 +16,8 @@ summary('CUPTI', cuda_headers.found(), bool_yn: true)
 
 cuda_sources = files(
   'allocator_events.cc',
+  'async_backend.cc',
+  'binaries.cc',
   'cards.cc',
   'driver.cc',
   'mapping_hooks.cc',

@@ -98,7 +98,9 @@ Lines Explain(const format::CardFigures& figures, Contents& card) {
     lines.Add(", context and other processes ", Bytes(rest), ", free ", Bytes(figures.device_free));
   }
   lines.Add('\n');
-  if (verdict == format::Verdict::kFragmented && HasSegments() && card.reserved == figures.reserved) {
+  const bool in_pieces = verdict == format::Verdict::kCapped ? figures.cached() >= figures.requested
+                                                             : verdict == format::Verdict::kFragmented;
+  if (in_pieces && HasSegments() && card.reserved == figures.reserved) {
     lines.Add("memtrace:   the largest free block inside a segment is ",
               Bytes(format::LargestFreeBlock(card.segments, card.blocks)), '\n');
     AddPinningSites(card, lines);

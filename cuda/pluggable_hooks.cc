@@ -6,10 +6,8 @@
 
 #include "cuda/allocator_events.h"
 #include "cuda/cards.h"
-#include "cuda/cupti.h"
 #include "cuda/owner.h"
 #include "cuda/route.h"
-#include "format/segments.h"
 #include "shim/base/symbols.h"
 #include "shim/record.h"
 
@@ -75,14 +73,13 @@ template <typename Allocate>
 void* Malloc(const void* allocator, std::size_t size, int device, Allocate allocate) {
   if (InForkedChild()) return allocate();
   StopTracingInForks();
-  cupti::Start();
   const Use use = UseOf(allocator);
   if (use == Use::kMemPool) {
     void* address = AllocateAs(Owner::kCounted, allocate);
     Allocated(Owner::kSegment, device, address, size);
     return address;
   }
-  UseBackend(format::kPluggableBackend);
+  UseBackend(Backend::kPluggable);
   if (use == Use::kTensorsAtRuntimeCall) {
     shim::RecordProblem(format::Severity::kUnseen,
                         "With this torch, a pluggable allocator's tensors are traced at its own calls to CUDA. If it "

@@ -3,7 +3,8 @@
 
 #include <atomic>
 #include <cstdint>
-#include <string_view>
+
+#include "cuda/binaries.h"
 
 namespace memtrace::cuda {
 
@@ -18,17 +19,18 @@ struct Route {
   Caller caller = Caller::kUntraced;
 };
 
-// A process can hold two major versions of a CUDA library, such as CuPy's runtime and PyTorch's. One hook stands in
-// front of both, and sends each caller to the version that it was linked against.
+// A process can hold several copies of a CUDA library, such as CuPy's runtime and PyTorch's, each with its own last
+// error. One hook stands in front of them all, and sends each caller to the copy that the loader bound it to.
 class Hooked {
  public:
-  constexpr Hooked(std::string_view library, const char* name) : library_(library), name_(name) {}
+  constexpr Hooked(Library library, const char* name) : library_(library), name_(name) {}
 
   Route RouteFrom(const void* return_address);
 
  private:
-  std::string_view library_;  // how the file's name starts
+  Library library_;
   const char* name_;
+  std::atomic<void*> for_allocator_{nullptr};
   std::atomic<void*> latest_{nullptr};
 };
 

@@ -3,13 +3,13 @@
 
 #include "cuda/abi.h"
 #include "cuda/allocator_events.h"
+#include "cuda/async_backend.h"
 #include "cuda/cards.h"
 #include "cuda/cupti.h"
 #include "cuda/driver.h"
 #include "cuda/mapping_hooks.h"
 #include "cuda/owner.h"
 #include "cuda/route.h"
-#include "format/segments.h"
 #include "shim/base/system.h"
 
 namespace memtrace::cuda {
@@ -17,23 +17,18 @@ namespace {
 
 using abi::Status;
 
+constexpr Library kRuntime{"libcudart", "cudaGetLastError"};
+
 // One call of a hook.
 class Call {
  public:
-  Call(Hooked& hooked, const void* return_address)
+  Call(Hooked& hooked, void* return_address)
       : route_(hooked.RouteFrom(return_address)), return_address_(return_address), owner_(OwnerScope::Current()) {}
 
   [[nodiscard]] bool traced() const { return route_.caller != Caller::kUntraced && owner_ != Owner::kCounted; }
-  [[nodiscard]] bool by_allocator() const { return route_.caller == Caller::kAllocator; }
-  [[nodiscard]] const void* site() const { return return_address_; }
+  [[nodiscard]] bool by_allocator() const { return traced() && route_.caller == Caller::kAllocator; }
+  [[nodiscard]] void* site() const { return return_address_; }
   [[nodiscard]] Owner owner() const { return owner_; }
-
-  // For calls that make a context, after which other libraries may allocate.
-  void StartCupti() const {
-    if (!traced()) return;
-    StopTracingInForks();
-    cupti::Start();
-  }
 
   template <typename... Arguments>
   Status Forward(Arguments... arguments) const {  // NOLINT(modernize-use-nodiscard): a status is always passed on
@@ -42,22 +37,32 @@ class Call {
     return reinterpret_cast<Status (*)(Arguments...)>(route_.real)(arguments...);
   }
 
+  // For calls whose success shows that the driver works and that the program means to use a card.
+  template <typename... Arguments>
+  Status ForwardAndStart(Arguments... arguments) const {  // NOLINT(modernize-use-nodiscard): as above
+    const Status status = Forward(arguments...);
+    if (status == abi::kSuccess && traced()) {
+      StopTracingInForks();
+      cupti::Start();
+    }
+    return status;
+  }
+
  private:
   Route route_;
-  const void* return_address_;
+  void* return_address_;
   Owner owner_;
 };
 
-#define MEMTRACE_RUNTIME_CALL(name)                   \
-  static constinit Hooked hooked("libcudart", #name); \
+#define MEMTRACE_RUNTIME_CALL(name)                \
+  static constinit Hooked hooked(kRuntime, #name); \
   const Call call(hooked, __builtin_return_address(0))
 
 // A segment that is refused is no OOM: the allocator empties its cache, tries again, and reports if that fails too.
-void RecordDeviceMalloc(Owner owner, Status status, void* const* address, std::size_t size, bool from_pool = false) {
+void RecordDeviceMalloc(Owner owner, Status status, void* const* address, std::size_t size) {
   const shim::KeepErrno keep;
   const auto device = driver::CurrentDevice();
   if (!device) return;
-  if (from_pool) UpdatePool(*device);
   if (status == abi::kSuccess) {
     Allocated(owner, *device, *address, size);
     UpdateCard(*device);
@@ -73,16 +78,25 @@ void RecordDeviceMalloc(Owner owner, Status status, void* const* address, std::s
 #pragma GCC visibility push(default)
 extern "C" {
 
+// PyTorch asks this when it sets CUDA up. NCCL can take its buffers next, before any tensor and any cudaSetDevice.
+Status cudaGetDeviceProperties(void* properties, int device) {
+  MEMTRACE_RUNTIME_CALL(cudaGetDeviceProperties);
+  return call.ForwardAndStart(properties, device);
+}
+
+Status cudaGetDeviceProperties_v2(void* properties, int device) {
+  MEMTRACE_RUNTIME_CALL(cudaGetDeviceProperties_v2);
+  return call.ForwardAndStart(properties, device);
+}
+
 Status cudaSetDevice(int device) {
   MEMTRACE_RUNTIME_CALL(cudaSetDevice);
-  call.StartCupti();
-  return call.Forward(device);
+  return call.ForwardAndStart(device);
 }
 
 Status cudaMalloc(void** address, std::size_t size) {
   MEMTRACE_RUNTIME_CALL(cudaMalloc);
-  call.StartCupti();
-  const Status status = call.Forward(address, size);
+  const Status status = call.ForwardAndStart(address, size);
   if (!call.traced() || size == 0) return status;
   const Owner owner =
       call.by_allocator() ? OwnerOfAllocatorMalloc(call.site(), size, status == abi::kSuccess) : call.owner();
@@ -92,26 +106,27 @@ Status cudaMalloc(void** address, std::size_t size) {
 
 Status cudaMallocManaged(void** address, std::size_t size, unsigned flags) {
   MEMTRACE_RUNTIME_CALL(cudaMallocManaged);
-  call.StartCupti();
-  const Status status = call.Forward(address, size, flags);
+  const Status status = call.ForwardAndStart(address, size, flags);
   if (call.traced()) RecordDeviceMalloc(call.owner(), status, address, size);
   return status;
 }
 
 Status cudaFree(void* address) {
   MEMTRACE_RUNTIME_CALL(cudaFree);
-  if (address == nullptr) call.StartCupti();  // the usual way to make a context
+  if (address == nullptr) return call.ForwardAndStart(address);  // the usual way to make a context
+  if (call.by_allocator()) NoteUnreportedSegment();
   if (call.traced()) Freed(address);
   return call.Forward(address);
 }
 
 Status cudaMallocAsync(void** address, std::size_t size, void* stream) {
   MEMTRACE_RUNTIME_CALL(cudaMallocAsync);
-  call.StartCupti();
-  const Status status = call.Forward(address, size, stream);
-  if (!call.traced()) return status;
-  if (call.by_allocator()) UseBackend(format::kAsyncBackend);
-  RecordDeviceMalloc(call.by_allocator() ? Owner::kTensor : call.owner(), status, address, size, call.by_allocator());
+  const Status status = call.ForwardAndStart(address, size, stream);
+  if (call.by_allocator()) {
+    async_backend::OnMalloc(call.site(), status, address, size);
+  } else if (call.traced()) {
+    RecordDeviceMalloc(call.owner(), status, address, size);
+  }
   return status;
 }
 
@@ -124,24 +139,26 @@ Status cudaFreeAsync(void* address, void* stream) {
 Status cudaMemPoolTrimTo(void* pool, std::size_t kept) {
   MEMTRACE_RUNTIME_CALL(cudaMemPoolTrimTo);
   const Status status = call.Forward(pool, kept);
-  if (!call.traced() || !call.by_allocator()) return status;
-  const shim::KeepErrno keep;
-  if (const auto device = driver::CurrentDevice()) UpdatePool(*device);
+  if (call.by_allocator()) async_backend::OnTrim();
   return status;
+}
+
+Status cudaMemGetInfo(std::size_t* free, std::size_t* capacity) {
+  MEMTRACE_RUNTIME_CALL(cudaMemGetInfo);
+  if (call.by_allocator()) async_backend::OnMemoryQuery(call.site());
+  return call.ForwardAndStart(free, capacity);
 }
 
 Status cudaHostAlloc(void** address, std::size_t size, unsigned flags) {
   MEMTRACE_RUNTIME_CALL(cudaHostAlloc);
-  call.StartCupti();
-  const Status status = call.Forward(address, size, flags);
+  const Status status = call.ForwardAndStart(address, size, flags);
   if (call.traced() && status == abi::kSuccess) Pinned(*address, size);
   return status;
 }
 
 Status cudaMallocHost(void** address, std::size_t size) {
   MEMTRACE_RUNTIME_CALL(cudaMallocHost);
-  call.StartCupti();
-  const Status status = call.Forward(address, size);
+  const Status status = call.ForwardAndStart(address, size);
   if (call.traced() && status == abi::kSuccess) Pinned(*address, size);
   return status;
 }
@@ -154,8 +171,7 @@ Status cudaFreeHost(void* address) {
 
 Status cudaHostRegister(void* address, std::size_t size, unsigned flags) {
   MEMTRACE_RUNTIME_CALL(cudaHostRegister);
-  call.StartCupti();
-  const Status status = call.Forward(address, size, flags);
+  const Status status = call.ForwardAndStart(address, size, flags);
   if (call.traced() && status == abi::kSuccess) Pinned(address, size);
   return status;
 }

@@ -21,6 +21,12 @@ static_assert(kLocationIsDevice == CU_MEM_LOCATION_TYPE_DEVICE);
 static_assert(sizeof(Uuid) == sizeof(CUuuid));
 static_assert(offsetof(AllocationProperties, location_type) == offsetof(CUmemAllocationProp, location.type));
 static_assert(offsetof(AllocationProperties, location_id) == offsetof(CUmemAllocationProp, location.id));
+#if CUPTI_API_VERSION >= 130200
+static_assert(sizeof(SubscriberParameters) == CUpti_SubscriberParams_STRUCT_SIZE);
+static_assert(offsetof(SubscriberParameters, name) == offsetof(CUpti_SubscriberParams, subscriberName));
+static_assert(offsetof(SubscriberParameters, allow_others) ==
+              offsetof(CUpti_SubscriberParams, allowMultipleSubscribers));
+#endif
 
 // Whether a function returns a status and takes integers or pointers of these widths.
 template <std::size_t... kWidths, typename Result, typename... Arguments>
@@ -29,7 +35,7 @@ constexpr bool Takes(Result (* /*function*/)(Arguments...)) {
          ((std::is_integral_v<Arguments> || std::is_pointer_v<Arguments>)&&...);
 }
 
-static_assert(Takes<4>(cudaSetDevice));
+static_assert(Takes<4>(cudaSetDevice) && Takes<8, 4>(cudaGetDeviceProperties) && Takes<8, 8>(cudaMemGetInfo));
 static_assert(Takes<8, 8>(cudaMalloc) && Takes<8, 8, 4>(cudaMallocManaged) && Takes<8>(cudaFree));
 static_assert(Takes<8, 8, 8>(cudaMallocAsync) && Takes<8, 8>(cudaFreeAsync) && Takes<8, 8>(cudaMemPoolTrimTo));
 static_assert(Takes<8, 8, 4>(cudaHostAlloc) && Takes<8, 8>(cudaMallocHost) && Takes<8>(cudaFreeHost));
@@ -44,7 +50,8 @@ static_assert(Takes<8, 8, 8, 8>(cuptiSubscribe_v2));
 #endif
 static_assert(Takes<8, 8, 8, 8>(cuMemCreate) && Takes<8>(cuMemRelease));
 static_assert(Takes<8, 8, 8, 8, 8>(cuMemMap) && Takes<8, 8>(cuMemUnmap));
-static_assert(Takes<8>(cuCtxGetDevice) && Takes<8, 4>(cuDeviceGetUuid_v2) && Takes<8, 4, 4>(cuDeviceGetName));
+static_assert(Takes<8>(cuDriverGetVersion) && Takes<8>(cuCtxGetDevice) && Takes<8, 4>(cuDeviceGetUuid_v2) &&
+              Takes<8, 4, 4>(cuDeviceGetName));
 static_assert(Takes<8, 4>(cuDeviceTotalMem_v2) && Takes<8, 8>(cuMemGetInfo_v2));
 static_assert(Takes<8, 4>(cuDeviceGetDefaultMemPool) && Takes<8>(cuThreadExchangeStreamCaptureMode));
 static_assert(Takes<8, 8, 8>(cuptiSubscribe));

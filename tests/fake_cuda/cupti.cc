@@ -1,37 +1,46 @@
-// CUPTI's callback API for the driver domain, as cupti_callbacks.h documents it: one subscriber at a time, called on
-// the thread of the driver call, on entry and on exit, for the callback ids that it enabled.
+// CUPTI's callback API for the driver domain, as cupti_callbacks.h documents it: one subscriber at a time unless all
+// offer to share, called on the thread of the driver call, on entry and on exit, for the callback ids that it enabled.
 #include <cupti.h>
 
+#include <algorithm>
 #include <bitset>
 #include <cstdlib>
 #include <mutex>
+#include <vector>
 
+#include "cuda/abi.h"
 #include "tests/fake_cuda/machine.h"
+#include "tests/fake_cuda/stubs.h"
 
 namespace fake_cuda {
 namespace {
 
 struct Subscriber {
+  CUpti_SubscriberHandle handle = nullptr;
   CUpti_CallbackFunc callback = nullptr;
   void* userdata = nullptr;
+  bool shares = false;
   std::bitset<CUPTI_DRIVER_TRACE_CBID_SIZE> enabled;
 };
 
 std::mutex mutex;
-Subscriber* subscriber = nullptr;
 
-bool IsCurrent(CUpti_SubscriberHandle handle) {
-  return handle != nullptr && reinterpret_cast<Subscriber*>(handle) == subscriber;
+// Never destroyed: PyTorch frees device memory from its own static destructors.
+std::vector<Subscriber>& Subscribers() {
+  static auto& subscribers = *new std::vector<Subscriber>;
+  return subscribers;
+}
+
+Subscriber* Find(CUpti_SubscriberHandle handle) {
+  const auto found = std::ranges::find(Subscribers(), handle, &Subscriber::handle);
+  return found == Subscribers().end() ? nullptr : &*found;
 }
 
 void Deliver(std::uint32_t callback_id, const char* name, const void* parameters, CUresult* result,
              std::uint64_t* correlation) {
-  Subscriber target;
-  {
-    const std::lock_guard lock(mutex);
-    if (subscriber == nullptr || !subscriber->enabled[callback_id]) return;
-    target = *subscriber;
-  }
+  std::unique_lock lock(mutex);
+  const std::vector<Subscriber> targets = Subscribers();
+  lock.unlock();
   CUpti_CallbackData data{};
   data.callbackSite = result == nullptr ? CUPTI_API_ENTER : CUPTI_API_EXIT;
   data.functionName = name;
@@ -39,18 +48,20 @@ void Deliver(std::uint32_t callback_id, const char* name, const void* parameters
   data.functionReturnValue = result;
   data.context = ContextOf(CurrentDevice());
   data.correlationData = correlation;
-  target.callback(target.userdata, CUPTI_CB_DOMAIN_DRIVER_API, callback_id, &data);
+  for (const Subscriber& target : targets) {
+    if (target.enabled[callback_id]) target.callback(target.userdata, CUPTI_CB_DOMAIN_DRIVER_API, callback_id, &data);
+  }
 }
 
-CUptiResult Subscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void* userdata) {
+CUptiResult Subscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void* userdata, bool shares) {
   if (handle == nullptr) return CUPTI_ERROR_INVALID_PARAMETER;
   const std::lock_guard lock(mutex);
-  if (subscriber != nullptr || std::getenv("FAKE_GPU_CUPTI_TAKEN") != nullptr) {
+  const bool has_room = Subscribers().empty() || (shares && Subscribers().front().shares);
+  if (!has_room || std::getenv("FAKE_GPU_CUPTI_TAKEN") != nullptr) {
     return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
   }
-  // Never freed, so that a stale handle is never taken for a later subscriber's.
-  subscriber = new Subscriber{callback, userdata, {}};
-  *handle = reinterpret_cast<CUpti_SubscriberHandle>(subscriber);
+  *handle = static_cast<CUpti_SubscriberHandle>(NewHandle());
+  Subscribers().push_back({*handle, callback, userdata, shares, {}});
   Observe(Deliver);
   return CUPTI_SUCCESS;
 }
@@ -60,33 +71,35 @@ CUptiResult Subscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callbac
 extern "C" {
 
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void* userdata) {
-  return Subscribe(handle, callback, userdata);
+  return Subscribe(handle, callback, userdata, false);
 }
 
-#if CUDA_VERSION >= 13000
-CUptiResult cuptiSubscribe_v2(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void* userdata,
-                              CUpti_SubscriberParams* /*pParams*/) {
-  return Subscribe(handle, callback, userdata);
+// Under a name of its own, since only newer headers declare it and its parameters.
+CUptiResult SubscribeV2(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void* userdata,
+                        const memtrace::cuda::abi::SubscriberParameters* parameters) asm("cuptiSubscribe_v2");
+CUptiResult SubscribeV2(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void* userdata,
+                        const memtrace::cuda::abi::SubscriberParameters* parameters) {
+  const bool shares = parameters != nullptr && parameters->size >= sizeof *parameters && parameters->allow_others != 0;
+  return Subscribe(handle, callback, userdata, shares);
 }
-#endif
 
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
   const std::lock_guard lock(mutex);
-  if (!IsCurrent(handle)) return CUPTI_ERROR_INVALID_PARAMETER;
-  subscriber = nullptr;
-  return CUPTI_SUCCESS;
+  const auto erased = std::erase_if(Subscribers(), [&](const Subscriber& entry) { return entry.handle == handle; });
+  return erased != 0 ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_PARAMETER;
 }
 
 CUptiResult cuptiFinalize() {
   const std::lock_guard lock(mutex);
-  subscriber = nullptr;
+  Subscribers().clear();
   return CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle handle, CUpti_CallbackDomain domain,
                                 CUpti_CallbackId cbid) {
   const std::lock_guard lock(mutex);
-  if (!IsCurrent(handle)) return CUPTI_ERROR_INVALID_PARAMETER;
+  Subscriber* subscriber = Find(handle);
+  if (subscriber == nullptr) return CUPTI_ERROR_INVALID_PARAMETER;
   if (domain != CUPTI_CB_DOMAIN_DRIVER_API) return CUPTI_SUCCESS;
   if (cbid >= subscriber->enabled.size()) return CUPTI_ERROR_INVALID_PARAMETER;
   subscriber->enabled[cbid] = enable != 0;
@@ -95,7 +108,8 @@ CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle handle, 
 
 CUptiResult cuptiEnableDomain(uint32_t enable, CUpti_SubscriberHandle handle, CUpti_CallbackDomain domain) {
   const std::lock_guard lock(mutex);
-  if (!IsCurrent(handle)) return CUPTI_ERROR_INVALID_PARAMETER;
+  Subscriber* subscriber = Find(handle);
+  if (subscriber == nullptr) return CUPTI_ERROR_INVALID_PARAMETER;
   if (domain != CUPTI_CB_DOMAIN_DRIVER_API) return CUPTI_SUCCESS;
   subscriber->enabled.reset();
   if (enable != 0) subscriber->enabled.set();
@@ -103,7 +117,8 @@ CUptiResult cuptiEnableDomain(uint32_t enable, CUpti_SubscriberHandle handle, CU
 }
 
 CUptiResult cuptiGetVersion(uint32_t* version) {
-  *version = CUPTI_API_VERSION;
+  const char* chosen = std::getenv("FAKE_GPU_CUPTI_VERSION");
+  *version = chosen != nullptr ? std::strtoul(chosen, nullptr, 10) : CUPTI_API_VERSION;
   return CUPTI_SUCCESS;
 }
 

@@ -23,5 +23,6 @@ fake_libraries = [
   shared_library('cupti-fake', 'cupti.cc', 'cupti_stubs.cc', link_with: fake_driver, kwargs: fake),
 ]
 fake_libraries += shared_module('extension', 'extension.c', link_with: fake_driver, kwargs: fake)
-static_library('abi-check', 'abi_check.cc', kwargs: fake)
+# Only compiled: one file is all assertions, and the other is in no library of this build.
+static_library('abi-check', 'abi_check.cc', '../../cuda/cupti_absent.cc', kwargs: fake)
 alias_target('fake-gpu', fake_libraries)
