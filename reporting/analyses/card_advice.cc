@@ -16,6 +16,17 @@ bool LargerThanCard(const CardFigures& figures) {
   return figures.capacity >= 0 && figures.requested > figures.capacity;
 }
 
+std::string WhereToStart(const Oom& oom) {
+  if (!oom.live) return "";
+  const CardFigures& figures = oom.cuda->figures;
+  if (oom.live->sites.empty() || oom.live->sites.front().bytes < figures.requested) {
+    return absl::StrCat(" The request is larger than what any line holds, so start with ", oom.site.Label(), ".");
+  }
+  const SiteUsage& top = oom.live->sites.front();
+  return absl::StrCat(" Start with ", top.site.Label(), ", which holds ", FormatBytes(top.bytes), " (",
+                      FormatPercent(top.bytes, figures.live), " of the tensors).");
+}
+
 std::string AdviseOnFull(const Oom& oom) {
   const CardFigures& figures = oom.cuda->figures;
   if (LargerThanCard(figures)) {
@@ -35,14 +46,7 @@ std::string AdviseOnFull(const Oom& oom) {
       absl::StrAppend(&advice, " Other libraries in this process hold ", FormatBytes(parts->foreign), ".");
     }
   }
-  const SiteUsage* top = oom.live && !oom.live->sites.empty() ? &oom.live->sites.front() : nullptr;
-  if (top != nullptr && top->bytes >= figures.requested) {
-    absl::StrAppend(&advice, " Start with ", top->site.Label(), ", which holds ", FormatBytes(top->bytes), " (",
-                    FormatPercent(top->bytes, figures.live), " of the tensors).");
-  } else if (oom.live) {
-    absl::StrAppend(&advice, " The request is larger than what any line holds, so start with ", oom.site.Label(), ".");
-  }
-  return advice;
+  return advice + WhereToStart(oom);
 }
 
 std::string AdviseOnFragmented(const CardOom& card, bool native) {
@@ -68,7 +72,29 @@ std::string AdviseOnFragmented(const CardOom& card, bool native) {
   return advice;
 }
 
+// Curing fragmentation only puts the error off if tensors take most of what the process could get.
+std::string WarnOfLittleRoom(const Oom& oom) {
+  const CardFigures& figures = oom.cuda->figures;
+  const std::int64_t available = figures.live + figures.cached() + Free(figures);
+  if (figures.live < available - (available / 4)) return "";
+  return absl::StrCat(" Even so the card is nearly full: tensors take ", FormatPercent(figures.live, available),
+                      " of what this process could get.", WhereToStart(oom));
+}
+
+std::string AdviseOnCapped(const Oom& oom, bool native) {
+  const std::string raise =
+      "Raise the limit that torch.cuda.set_per_process_memory_fraction or PYTORCH_CUDA_ALLOC_CONF sets.";
+  if (!WasInPieces(*oom.cuda)) return raise + WhereToStart(oom);
+  return absl::StrCat(raise, " The cached bytes would also have sufficed, but were fragmented. ",
+                      AdviseOnFragmented(*oom.cuda, native));
+}
+
 }  // namespace
+
+bool WasInPieces(const CardOom& card) {
+  if (card.verdict == Verdict::kCapped) return card.figures.cached() >= card.figures.requested;
+  return card.verdict == Verdict::kFragmented;
+}
 
 std::string ExplainVerdict(const CardOom& card) {
   const CardFigures& figures = card.figures;
@@ -95,9 +121,9 @@ std::string ExplainVerdict(const CardOom& card) {
 std::string AdviseOn(const Oom& oom, bool native) {
   switch (oom.cuda->verdict) {
     case Verdict::kCapped:
-      return "Raise the limit that torch.cuda.set_per_process_memory_fraction or PYTORCH_CUDA_ALLOC_CONF sets.";
+      return AdviseOnCapped(oom, native);
     case Verdict::kFragmented:
-      return AdviseOnFragmented(*oom.cuda, native);
+      return AdviseOnFragmented(*oom.cuda, native) + WarnOfLittleRoom(oom);
     case Verdict::kFull:
       break;
   }

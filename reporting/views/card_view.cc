@@ -6,8 +6,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "reporting/analyses/card_advice.h"
 #include "reporting/util/text.h"
 #include "reporting/views/json_report.h"
+#include "reporting/views/text_tables.h"
 
 namespace memtrace {
 namespace {
@@ -40,7 +42,7 @@ Json BreakdownToJson(const std::optional<CardBreakdown>& parts) {
 }
 
 std::string Paragraph(const std::string& text, const Terminal& terminal) {
-  return absl::StrCat("  ", Wrap(TerminalSafe(text), terminal.width, 2), "\n");
+  return RenderParagraph("  ", Ink::kPlain, text, terminal);
 }
 
 std::string Sum(const CardBreakdown& parts) {
@@ -85,7 +87,8 @@ void AddCardToJson(const DeviceUsage& device, Json& json) {
     sites.push_back({{"library", usage.library.empty() ? Json() : Json(usage.library)},
                      {"site", SiteToJson(usage.site)},
                      {"bytes", usage.bytes},
-                     {"count", usage.count}});
+                     {"count", usage.count},
+                     {"stack", StackToJson(usage.stack)}});
   }
 }
 
@@ -101,12 +104,14 @@ void AddCardToJson(const Oom& oom, Json& json) {
 std::string RenderCard(const DeviceUsage& device, const Terminal& terminal, std::size_t rows) {
   std::string text;
   if (device.pinned_peak) {
+    text += Paragraph("Pinned host memory, counted apart, at its own peak:", terminal);
     for (const SiteUsage& usage : First(device.pinned_peak->sites, rows)) {
-      text += SiteRow(usage.bytes, "pinned host memory", usage.site, terminal);
+      text += SiteRow(usage.bytes, Counted(usage.count, "block"), usage.site, terminal);
     }
   }
   if (!device.cuda) return text;
   if (device.cuda->breakdown) text += Paragraph("nvidia-smi at its highest: " + Sum(*device.cuda->breakdown), terminal);
+  if (!device.cuda->foreign.empty()) text += Paragraph("Other libraries, at their own peak:", terminal);
   for (const ForeignUsage& usage : First(device.cuda->foreign, rows)) {
     text += SiteRow(usage.bytes, usage.library.empty() ? "another library" : usage.library, usage.site, terminal);
   }
@@ -117,7 +122,7 @@ std::string RenderCard(const Oom& oom, const Terminal& terminal, std::size_t row
   if (!oom.cuda) return "";
   const CardOom& card = *oom.cuda;
   std::string text = Paragraph(card.explanation, terminal);
-  if (card.verdict == format::Verdict::kFragmented && card.map) {
+  if (WasInPieces(card) && card.map) {
     for (const PinningSite& site : First(card.map->pinning, rows)) {
       const std::string what =
           absl::StrCat("pinned by ", Counted(site.count, "block"), " (", FormatBytes(site.bytes), ") of");

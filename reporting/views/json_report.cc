@@ -50,10 +50,6 @@ Json LocationToJson(const Location& location) {
   return json;
 }
 
-Json StackToJson(const Stack& stack) {
-  return {{"frames", Each(stack.frames, LocationToJson)}, {"native_is_earlier", stack.native_is_earlier}};
-}
-
 Json GroupToJson(const GroupUsage& group) {
   return {{"label", group.label}, {"bytes", group.bytes}, {"count", group.count}};
 }
@@ -196,6 +192,10 @@ Json FindingToJson(const Finding& finding) {
 }
 
 }  // namespace
+
+Json StackToJson(const Stack& stack) {
+  return {{"frames", Each(stack.frames, LocationToJson)}, {"native_is_earlier", stack.native_is_earlier}};
+}
 
 Json SiteToJson(const Site& site) {
   Json json = {{"id", site.id}};

@@ -14,6 +14,7 @@ inline constexpr int kReportVersion = 1;
 
 nlohmann::ordered_json ReportToJson(const Report& report);
 nlohmann::ordered_json SiteToJson(const Site& site);
+nlohmann::ordered_json StackToJson(const Stack& stack);
 
 // Indented, with a final newline.
 std::string DumpJson(const nlohmann::ordered_json& json);

@@ -140,6 +140,17 @@ TEST_F(Cards, TheSmallBlockInTheLargeSegmentIsBlamedAndNotTheLargestHolder) {
   EXPECT_THAT(oom.advice, HasSubstr("train.py:7"));
 }
 
+TEST_F(Cards, FragmentsOnANearlyFullCardAlsoPointToTheLargestHolder) {
+  Segment(0, 880);
+  Tensor(5, 0, 880);
+  Segment(880, 110);
+  Tensor(7, 930, 10);
+  trace_.Oom(trace_.Line(9, {0}), 80 * kMiB, 990 * kMiB, 10 * kMiB);
+  const CardOom oom = Process().ooms.at(0).cuda.value();
+  EXPECT_EQ(oom.verdict, Verdict::kFragmented);
+  EXPECT_THAT(oom.advice, HasSubstr("tensors take 89% of what this process could get. Start with train.py:5"));
+}
+
 TEST_F(Cards, ACardFilledByOtherProcessesPointsToThem) {
   Segment(0, 100);
   Tensor(5, 0, 100);
