@@ -91,11 +91,12 @@ def profiler() -> Figures:
     with torch.profiler.profile(profile_memory=True) as profile:
         (batch @ batch).relu().sum().item()
     events = profile.events()
+    usage = "self_device_memory_usage" if hasattr(events[0], "self_device_memory_usage") else "self_cuda_memory_usage"
     return {
         "stats": stats(),
         "snapshots": [snapshot()],
         "kernels": sum(str(event.device_type).endswith("CUDA") for event in events),
-        "profiled_bytes": sum(max(event.self_device_memory_usage, 0) for event in events),
+        "profiled_bytes": sum(max(getattr(event, usage), 0) for event in events),
     }
 
 
@@ -109,6 +110,28 @@ def extension() -> Figures:
     ]
     pinned = torch.empty(16 * MIB, dtype=torch.uint8, pin_memory=True)
     return {"stats": stats(), "snapshots": [snapshot()], "statuses": statuses, "kept": len(kept) + len(pinned)}
+
+
+def nccl() -> Figures:
+    distributed = torch.distributed
+    distributed.init_process_group("nccl", store=distributed.HashStore(), rank=0, world_size=1)
+    values = torch.ones(MIB, device="cuda")
+    distributed.all_reduce(values)
+    figures = {"value": values[0].item(), "stats": stats()}
+    distributed.destroy_process_group()
+    return figures
+
+
+def loader() -> Figures:
+    total = torch.zeros(1, device="cuda")
+    data = torch.utils.data.TensorDataset(torch.ones(32, MIB // 16))
+    batches = 0
+    for (batch,) in torch.utils.data.DataLoader(
+        data, 4, num_workers=2, pin_memory=True, multiprocessing_context="fork"
+    ):
+        total += batch.cuda(non_blocking=True).sum()
+        batches += 1
+    return {"stats": stats(), "batches": batches}
 
 
 def oom(way: str) -> Figures:

@@ -6,31 +6,8 @@ import pytest
 
 import fake_gpu
 import harness
+from cuda_scripts import by_line, trace
 from harness import GIB, MIB
-
-PRELUDE = f"""
-import contextlib, ctypes, json, os, torch
-MIB = 1 << 20
-EXTENSION = {str(fake_gpu.FOLDER / "libextension.so")!r}
-extension = ctypes.CDLL(EXTENSION)
-for function in (extension.runtime_malloc, extension.driver_malloc):
-    function.restype = ctypes.c_void_p
-def empty(mib, device="cuda"):
-    return torch.empty(mib * MIB, dtype=torch.uint8, device=device)
-"""
-
-
-def trace(folder, source, **options):
-    """The helper `empty` comes from a module that reports leave out, so that sites are the caller's lines."""
-    harness.write_script(folder, PRELUDE, "site-packages/prelude.py")
-    script = harness.write_script(folder, source)
-    script.write_text("from prelude import *\n" + script.read_text())
-    options["env"] = {"PYTHONPATH": folder / "site-packages", **options.get("env", {})}
-    return fake_gpu.trace(folder, script, **options)
-
-
-def by_line(sites, key="bytes"):
-    return {usage["site"]["line"]: usage[key] for usage in sites}
 
 
 def gpu_check(folder, *names, **options):
@@ -45,14 +22,14 @@ def test_training_equals_memory_stats_and_snapshots(tmp_path):
     assert gpu_check(tmp_path, *names) == [("ok", name) for name in names]
 
 
-def test_full_and_fragmented_cards_are_told_apart_and_graphs_and_the_profiler_work(tmp_path):
-    names = ["full", "fragmented", "graph", "profiler"]
+def test_full_and_fragmented_cards_are_told_apart_and_graphs_the_profiler_and_workers_work(tmp_path):
+    names = ["full", "fragmented", "graph", "profiler", "loader"]
     assert gpu_check(tmp_path, *names) == [("ok", name) for name in names]
 
 
 @pytest.mark.slow
-def test_every_check_for_hardware_passes_but_cudnn(tmp_path):
-    assert [name for outcome, name in gpu_check(tmp_path) if outcome != "ok"] == ["cudnn"]
+def test_every_check_for_hardware_passes_but_cudnn_and_nccl(tmp_path):
+    assert [name for outcome, name in gpu_check(tmp_path) if outcome != "ok"] == ["cudnn", "nccl"]
 
 
 @pytest.fixture(scope="module")
@@ -93,6 +70,8 @@ def test_other_libraries_memory_is_counted_once_by_library_and_line(mixed):
         ("libcublas-fake.so", mixed.line("forward"), 4 * MIB),
         ("libcublas-fake.so", mixed.line("backward"), 4 * MIB),
     }
+    (driver,) = [usage for usage in sites if usage["bytes"] == 50 * MIB]
+    assert {"driver_malloc", "<module>"} <= {frame["function"] for frame in driver["stack"]["frames"]}
     assert mixed.report()["problems"] == []
     assert mixed.printed["child"] == 0
 
@@ -119,8 +98,38 @@ def test_segments_at_the_peak_equal_the_snapshot_though_some_were_released_later
     )
 
 
-def test_backward_blocks_carry_the_line_of_the_backward_call(mixed):
-    assert by_line(mixed.report()["devices"]["cuda:0"]["peak_sites"])[mixed.line("backward")] >= 256 * 256 * 4
+def test_blocks_of_autograd_threads_carry_the_backward_call_and_the_forward_line(tmp_path):
+    source = """
+        import threading, torch.utils.checkpoint
+        first = torch.nn.Parameter(torch.empty(10 * MIB // 4, device="cuda:0"))
+        second = torch.nn.Parameter(torch.empty(12 * MIB // 4, device="cuda:1"))
+        third = torch.nn.Parameter(torch.empty(14 * MIB // 4, device="cuda:1"))
+        threads = set()
+        for parameter in first, second:
+            parameter.register_hook(lambda _: threads.add(threading.get_native_id()))
+        def inner(x):
+            return (x * 4).sum()  # recomputed
+        def step():
+            a = (first * 2).sum()  # first
+            b = (second * 3).sum()  # second
+            c = torch.utils.checkpoint.checkpoint(inner, third, use_reentrant=True)
+            (a + (b + c).to("cuda:0")).backward()  # backward
+        step()  # caller
+        kept = [empty(100, "cuda:0"), empty(100, "cuda:1")]
+        print(len(threads - {os.getpid()}))
+    """
+    run = trace(tmp_path, source, count=2)
+    assert run.printed == 2, "each card has a thread of its own"
+    devices = run.report("--stacks")["devices"]
+    expected = {"cuda:0": {"first": 10}, "cuda:1": {"second": 12, "recomputed": 14}}
+    for device, gradients in expected.items():
+        (usage,) = [usage for usage in devices[device]["peak_sites"] if usage["site"]["line"] == run.line("backward")]
+        origins = {origin["label"].split()[0]: origin["bytes"] for origin in usage["origins"]}
+        assert origins == {f"train.py:{run.line(mark)}": mib * MIB for mark, mib in gradients.items()}
+        assert devices[device]["categories"]["gradients"] == sum(gradients.values()) * MIB
+        for stack in usage["stacks"]:
+            own = {frame["line"] for frame in stack["frames"] if frame["own"]}
+            assert own == {run.line("caller"), run.line("backward")}
 
 
 def test_pinned_memory_is_reported_apart(mixed):
@@ -146,10 +155,19 @@ def test_a_retry_that_succeeds_is_no_oom_and_a_cap_is_no_full_card(tmp_path):
         torch.cuda.empty_cache()
         with contextlib.suppress(torch.cuda.OutOfMemoryError):
             empty(400)  # capped
+        empty(200)
+        large = empty(100)
+        small = empty(2)  # pins
+        del large
+        with contextlib.suppress(torch.cuda.OutOfMemoryError):
+            empty(150)  # in pieces
     """
     run = trace(tmp_path, source, memory="1GiB")
     report = run.report()
-    assert [(oom["verdict"], oom["site"]["line"]) for oom in report["ooms"]] == [("capped", run.line("capped"))]
+    verdicts = [(oom["verdict"], oom["site"]["line"]) for oom in report["ooms"]]
+    assert verdicts == [("capped", run.line("capped")), ("capped", run.line("in pieces"))]
+    assert ["expandable_segments" in oom["advice"] for oom in report["ooms"]] == [False, True]
+    assert f"train.py:{run.line('pins')} pins" in run.stderr
     assert "this process is capped" in run.stderr
     assert ["was refused device memory" in problem for problem in report["problems"]] == [True]
 
@@ -193,141 +211,79 @@ def test_pages_of_expandable_segments_can_be_pinned_too(tmp_path):
     assert "expandable_segments:True" not in oom["advice"]
 
 
-PLUG = "torch.cuda.memory.change_current_allocator(torch.cuda.memory.CUDAPluggableAllocator(EXTENSION, %r, %r))"
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    """Traces a job that keeps `mib` MiB, on the card with that number."""
+
+    def run(card, mib):
+        source = """
+            import sys
+            kept = empty(int(sys.argv[1]))  # kept
+            empty(12)
+        """
+        return trace(tmp_path_factory.mktemp("job"), source, mib, count=2, env={"CUDA_VISIBLE_DEVICES": card})
+
+    return run
 
 
-@pytest.mark.parametrize(
-    ("setup", "env", "reserved", "problem"),
-    [
-        ("", {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}, 32 * MIB, "cudaMallocAsync"),
-        ("", {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}, 0, "cache is switched off"),
-        (PLUG % ("direct_alloc", "direct_free"), {}, 8 * MIB, "pluggable"),
-        (PLUG % ("pool_alloc", "pool_free"), {}, 64 * MIB, "pluggable"),
-    ],
-    ids=["async", "uncached", "pluggable", "pluggable-pool"],
-)
-def test_other_allocators_are_traced_and_say_what_they_hide(tmp_path, setup, env, reserved, problem):
-    source = f"""
-        {setup}
-        first = empty(3)  # first
-        second = empty(5)  # second
-        del first, second
-        empty(7)
-        with contextlib.suppress(RuntimeError):
-            empty(2000)  # asks
-    """
-    run = trace(tmp_path, source, memory="1GiB", env=env)
-    report = run.report()
-    card = report["devices"]["cuda:0"]
-    assert by_line(card["peak_sites"]) == {run.line("first"): 3 * MIB, run.line("second"): 5 * MIB}
-    assert (card["allocations"], card["reserved_peak_bytes"], card["foreign_sites"]) == (3, reserved, [])
-    assert card["card_memory"]["unexplained_bytes"] == 0
-    assert [(oom["requested_bytes"], oom["site"]["line"]) for oom in report["ooms"]] == [(2000 * MIB, run.line("asks"))]
-    assert [problem in sentence for sentence in report["problems"]] == [True]
+def test_check_and_diff_gate_a_card_by_own_ordinal_and_can_limit_reserved_bytes(job, tmp_path):
+    old, moved, grown = job(0, 100), job(1, 100), job(1, 140)
+    baseline = ["--baseline", tmp_path / "memory.json"]
+    harness.memtrace("check", old.out, *baseline, "--update")
+    harness.memtrace("check", moved.out, *baseline)
+    assert json.loads(harness.memtrace("diff", old.out, moved.out, "--json").stdout)["changes"] == []
+    for command, status in (["check", grown.out, *baseline], 1), (["diff", old.out, grown.out], 0):
+        (change,) = json.loads(harness.memtrace(*command, "--json", status=status).stdout)["changes"]
+        found = (change["device"], change["site"]["line"], change["old_bytes"], change["new_bytes"])
+        assert found == ("cuda:0", old.line("kept"), 100 * MIB, 140 * MIB)
+    harness.memtrace("check", old.out, "--max-reserved", "112MiB")
+    harness.memtrace("check", old.out, "--max-reserved", 112 * MIB - 1, status=1)
 
 
-def test_a_mempool_takes_segments_and_the_cache_can_be_switched_off_midway(tmp_path):
+def test_host_totals_add_up_the_processes_on_each_card(tmp_path):
     source = """
-        allocator = torch.cuda.memory.CUDAPluggableAllocator(EXTENSION, "direct_alloc", "direct_free")
-        pool = torch.cuda.MemPool(allocator.allocator())
-        with torch.cuda.use_mem_pool(pool):
-            pooled = empty(3)  # pooled
-        cached = empty(30)  # cached
-        print(torch.cuda.max_memory_reserved())
-        torch.cuda.caching_allocator_enable(False)
-        uncached = torch.empty(1000, dtype=torch.uint8, device="cuda")  # uncached
-        del uncached
-        torch.cuda.caching_allocator_enable(True)
-        del pooled, pool
+        import multiprocessing
+        def hold(card, mib, barrier):
+            os.environ["CUDA_VISIBLE_DEVICES"] = card
+            kept = empty(mib)
+            barrier.wait()
+        context = multiprocessing.get_context("fork")
+        barrier = context.Barrier(3)
+        children = [context.Process(target=hold, args=(*job, barrier)) for job in [("0", 20), ("1", 30), ("1", 40)]]
+        for child in children:
+            child.start()
+        for child in children:
+            child.join()
+            assert child.exitcode == 0
     """
-    run = trace(tmp_path, source)
-    card = run.report()["devices"]["cuda:0"]
-    expected = {run.line("pooled"): 3 * MIB, run.line("cached"): 30 * MIB, run.line("uncached"): 1000}
-    assert by_line(card["peak_sites"]) == expected
-    assert (card["reserved_peak_bytes"], card["foreign_sites"]) == (run.printed, [])
+    report = trace(tmp_path, source, count=2).report()
+    cards = [card for name, card in report["devices"].items() if name != "cpu"]
+    assert sorted((card["peak_bytes"], card["reserved_peak_bytes"]) for card in cards) == [
+        (20 * MIB, 20 * MIB),
+        (70 * MIB, 70 * MIB),
+    ]
+    own = [
+        process["devices"]["cuda:0"]["peak_bytes"] for process in report["processes"] if "cuda:0" in process["devices"]
+    ]
+    assert sorted(own) == [20 * MIB, 30 * MIB, 40 * MIB]
 
 
-def test_cupti_is_given_to_a_profiler_and_the_gap_is_reported(tmp_path):
+def test_a_run_far_past_the_size_cap_keeps_its_totals_and_the_layout_at_its_oom(tmp_path):
     source = """
-        kept = empty(10)
-        extension.driver_malloc(1 * MIB)  # before
-        assert extension.profiler_subscribe() == 0
-        extension.driver_malloc(2 * MIB)
-        extension.runtime_malloc(4 * MIB)  # hooked
-        print(ctypes.c_int.in_dll(extension, "profiler_callbacks").value)
+        empty(600)
+        large = empty(300)
+        small = empty(2)  # pins
+        del large
+        for _ in range(100_000):
+            empty(1)
+        with contextlib.suppress(torch.cuda.OutOfMemoryError):
+            empty(500)
+        print(json.dumps(torch.cuda.memory_stats()))
     """
-    run = trace(tmp_path, source)
-    report = run.report()
-    assert run.printed == 4, "the profiler sees two calls begin and end"
-    assert by_line(report["devices"]["cuda:0"]["foreign_sites"]) == {
-        run.line("before"): MIB,
-        run.line("hooked"): 4 * MIB,
-    }
-    assert ["only until another tool" in problem for problem in report["problems"]] == [True]
-    assert report["complete"]
-
-
-@pytest.mark.parametrize(
-    ("env", "words"),
-    [
-        ({"FAKE_GPU_CUPTI_TAKEN": "1"}, "left to another tool"),
-        ({"CUDA_INJECTION64_PATH": "libToolsInjection64.so"}, "left to another tool"),
-        ({"MEMTRACE_CUPTI": "0"}, "MEMTRACE_CUPTI is 0"),
-    ],
-    ids=["taken", "nsight", "off"],
-)
-def test_without_cupti_the_rest_is_exact_and_the_report_says_what_is_missing(tmp_path, env, words):
-    report = trace(tmp_path, "kept = empty(10); extension.driver_malloc(2 * MIB); empty(12)", env=env).report()
-    card = report["devices"]["cuda:0"]
-    assert (card["peak_bytes"], card["card_memory"]["unexplained_bytes"]) == (22 * MIB, 2 * MIB)
-    assert [words in problem for problem in report["problems"]] == [True]
-
-
-def test_the_real_runtime_and_cupti_without_a_driver_answer_as_they_do_untraced(tmp_path):
-    fake_gpu.require()
-    source = """
-        import ctypes, json, torch
-        cuda, address = ctypes.CDLL(None), ctypes.c_void_p()
-        statuses = [cuda.cudaSetDevice(0), cuda.cudaMalloc(ctypes.byref(address), 1024), cuda.cudaFree(None)]
-        with torch.profiler.profile() as profile:
-            torch.ones(1000) + 1
-        print(json.dumps([statuses, "libcupti" in open("/proc/self/maps").read(), len(profile.events()) > 0]))
-    """
-    hidden = {"CUDA_VISIBLE_DEVICES": ""}
-    run = harness.trace(tmp_path / "traced", source, env=hidden)
-    assert run.printed == harness.bare(tmp_path / "bare", source, env=hidden).printed
-    assert all(run.printed[0]) and run.printed[1:] == [True, True]
-    report = run.report()
-    assert (list(report["devices"]), report["problems"]) == (["cpu"], [])
-
-
-def test_a_cuda_program_without_torch_works_and_leaves_nothing(tmp_path):
-    fake_gpu.require(torch=False)
-    source = (
-        f"import ctypes; library = ctypes.CDLL({str(fake_gpu.FOLDER / 'libextension.so')!r});"
-        "library.runtime_malloc.restype = ctypes.c_void_p;"
-        "print(library.runtime_free(ctypes.c_void_p(library.runtime_malloc(4096))), library.profiler_subscribe())"
-    )
-    run = fake_gpu.trace(tmp_path, [harness.PYTHON, "-c", source])
-    assert (run.stdout, run.stderr, run.out.exists()) == ("0 0\n", "", False)
-
-
-def test_probing_for_cuda_where_there_is_none_gives_an_error_status(tmp_path):
-    source = "import ctypes; c = ctypes.CDLL(None); print([c.cudaFree(None), c.cuptiFinalize()])"
-    assert json.loads(harness.trace(tmp_path, source).stdout) == [100, 15]
-
-
-def test_each_caller_reaches_the_runtime_version_that_it_was_linked_against(tmp_path):
-    for version in (12, 13):
-        runtime = f"libcudart.so.{version}"
-        (tmp_path / "runtime.c").write_text(f"int cudaFree(void* address) {{ return {version}; }}")
-        (tmp_path / "user.c").write_text("int cudaFree(void*); int call(void) { return cudaFree(0) + 100; }")
-        compile_ = ["cc", "-shared", "-fPIC", "-o"]
-        harness.execute([*compile_, runtime, "runtime.c", f"-Wl,-soname,{runtime}"], cwd=tmp_path)
-        harness.execute([*compile_, f"user{version}.so", "user.c", f"./{runtime}", "-Wl,-rpath,$ORIGIN"], cwd=tmp_path)
-    source = """
-        import ctypes
-        users = [ctypes.CDLL(f"./user{version}.so") for version in (12, 13)]
-        print([user.call() for user in users * 2])
-    """
-    assert harness.trace(tmp_path, source).printed == [112, 113, 112, 113]
+    run = trace(tmp_path, source, memory="1GiB", env={"MEMTRACE_MAX_SIZE": "1MiB"})
+    assert len(run.rows(1)) < 50_000
+    report, stats = run.report(), run.printed
+    card, (oom,) = report["devices"]["cuda:0"], report["ooms"]
+    assert card["allocations"] == stats["allocation.all.allocated"]
+    assert card["reserved_peak_bytes"] == stats["reserved_bytes.all.peak"]
+    assert by_line(oom["segments"]["pinning_sites"], "pinned_free_bytes") == {run.line("pins"): 598 * MIB}

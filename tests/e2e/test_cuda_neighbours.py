@@ -1,0 +1,150 @@
+"""memtrace beside other users of CUDA: profilers, several runtimes, and machines with no driver."""
+
+import json
+import os
+
+import pytest
+
+import fake_gpu
+import harness
+from cuda_scripts import by_line, trace
+from harness import MIB
+
+
+def test_cupti_runs_before_the_first_tensor_is_given_to_a_profiler_and_the_gap_is_reported(tmp_path):
+    source = """
+        torch.cuda.init()
+        driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+        assert driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == driver.cuCtxSetCurrent(context) == 0
+        extension.driver_malloc(1 * MIB)  # before
+        kept = empty(10)
+        assert extension.profiler_subscribe() == 0
+        extension.driver_malloc(2 * MIB)
+        extension.runtime_malloc(4 * MIB)  # hooked
+        print(ctypes.c_int.in_dll(extension, "profiler_callbacks").value)
+    """
+    run = trace(tmp_path, source)
+    report = run.report()
+    assert run.printed == 4, "the profiler sees two calls begin and end"
+    assert by_line(report["devices"]["cuda:0"]["foreign_sites"]) == {
+        run.line("before"): MIB,
+        run.line("hooked"): 4 * MIB,
+    }
+    assert ["only until another tool" in problem for problem in report["problems"]] == [True]
+    assert report["complete"]
+
+
+def test_a_cupti_that_can_be_shared_admits_a_subscriber_that_passes_the_hooks(tmp_path):
+    source = """
+        kept = empty(10)
+        cupti, handle = ctypes.CDLL("libcupti-fake.so"), ctypes.c_void_p()
+        parameters = (ctypes.c_size_t * 5)(40, 0, 0, 0, 1)
+        print(cupti.cuptiSubscribe_v2(ctypes.byref(handle), None, None, parameters))
+        extension.driver_malloc(2 * MIB)  # driver
+    """
+    run = trace(tmp_path, source, env={"FAKE_GPU_CUPTI_VERSION": 130500})
+    assert run.printed == 0
+    assert by_line(run.report()["devices"]["cuda:0"]["foreign_sites"]) == {run.line("driver"): 2 * MIB}
+
+
+@pytest.mark.slow
+def test_a_build_without_the_toolkit_lacks_only_cupti(tmp_path):
+    build = tmp_path / "build"
+    meson = harness.ROOT / ".venv" / "bin" / "meson"
+    env = {"PATH": f"{meson.parent}:{os.environ['PATH']}"}
+    harness.execute([meson, "setup", build, harness.ROOT, "-Dcupti=disabled", "-Dwerror=true"], env=env)
+    harness.execute(["ninja", "-C", build, "-j1", "shim/libmemtrace.so"], env=env)
+    source = "kept = empty(10); extension.runtime_malloc(4 * MIB); extension.driver_malloc(2 * MIB); empty(12)"
+    report = trace(tmp_path, source, env={"LD_PRELOAD": build / "shim" / "libmemtrace.so"}).report()
+    card = report["devices"]["cuda:0"]
+    assert (card["peak_bytes"], card["reserved_peak_bytes"], card["foreign_peak_bytes"]) == (
+        22 * MIB,
+        32 * MIB,
+        4 * MIB,
+    )
+    assert ["built without CUPTI" in problem for problem in report["problems"]] == [True]
+
+
+@pytest.mark.parametrize(
+    ("env", "words"),
+    [
+        ({"FAKE_GPU_CUPTI_TAKEN": "1"}, "left to another tool"),
+        ({"CUDA_INJECTION64_PATH": "libToolsInjection64.so"}, "left to another tool"),
+        ({"MEMTRACE_CUPTI": "0"}, "MEMTRACE_CUPTI is 0"),
+    ],
+    ids=["taken", "nsight", "off"],
+)
+def test_without_cupti_the_rest_is_exact_and_the_report_says_what_is_missing(tmp_path, env, words):
+    report = trace(tmp_path, "kept = empty(10); extension.driver_malloc(2 * MIB); empty(12)", env=env).report()
+    card = report["devices"]["cuda:0"]
+    assert (card["peak_bytes"], card["card_memory"]["unexplained_bytes"]) == (22 * MIB, 2 * MIB)
+    assert [words in problem for problem in report["problems"]] == [True]
+
+
+def test_the_real_runtime_and_cupti_without_a_driver_answer_as_they_do_untraced(tmp_path):
+    fake_gpu.require()
+    source = """
+        import ctypes, json, torch
+        cuda, address = ctypes.CDLL(None), ctypes.c_void_p()
+        statuses = [cuda.cudaSetDevice(0), cuda.cudaMalloc(ctypes.byref(address), 1024), cuda.cudaFree(None)]
+        with torch.profiler.profile() as profile:
+            torch.ones(1000) + 1
+        print(json.dumps([statuses, "libcupti" in open("/proc/self/maps").read(), len(profile.events()) > 0]))
+    """
+    hidden = {"CUDA_VISIBLE_DEVICES": ""}
+    run = harness.trace(tmp_path / "traced", source, env=hidden)
+    assert run.printed == harness.bare(tmp_path / "bare", source, env=hidden).printed
+    assert all(run.printed[0]) and run.printed[1:] == [True, True]
+    report = run.report()
+    assert (list(report["devices"]), report["problems"]) == (["cpu"], [])
+
+
+def test_a_cuda_program_without_torch_works_and_leaves_nothing(tmp_path):
+    fake_gpu.require(torch=False)
+    source = (
+        f"import ctypes; library = ctypes.CDLL({str(fake_gpu.FOLDER / 'libextension.so')!r});"
+        "library.runtime_malloc.restype = ctypes.c_void_p;"
+        "print(library.runtime_free(ctypes.c_void_p(library.runtime_malloc(4096))), library.profiler_subscribe())"
+    )
+    run = fake_gpu.trace(tmp_path, [harness.PYTHON, "-c", source])
+    assert (run.stdout, run.stderr, run.out.exists()) == ("0 0\n", "", False)
+
+
+def test_probing_for_cuda_where_there_is_none_gives_an_error_status(tmp_path):
+    source = "import ctypes; c = ctypes.CDLL(None); print([c.cudaFree(None), c.cuptiFinalize()])"
+    assert json.loads(harness.trace(tmp_path, source).stdout) == [100, 15]
+
+
+RUNTIME = "int cudaFree(void* address) { return NUMBER; } int cudaGetLastError(void) { return NUMBER; }"
+USER = """
+int cudaFree(void*), cudaGetLastError(void);
+int call(void) { return cudaFree(0) + 100; }
+#ifdef CHECKS_ERRORS
+int error(void) { return cudaGetLastError(); }
+#endif
+"""
+
+
+@pytest.mark.parametrize(
+    ("runtimes", "flags", "first_is_global", "expected"),
+    [
+        (["libcudart.so.12", "libcudart.so.13"], [], False, [100, 101]),
+        (["libcudart-1a2b.so.12", "libcudart.so.12"], ["-DCHECKS_ERRORS"], False, [100, 101]),
+        (["libcudart-1a2b.so.12", "libcudart.so.12"], ["-DCHECKS_ERRORS", "-fno-plt"], False, [100, 101]),
+        (["libcudart.so.12", "libcudart-1a2b.so.12"], ["-DCHECKS_ERRORS"], True, [100, 100]),
+    ],
+    ids=["two-versions", "vendored-first", "no-plt", "global-first"],
+)
+def test_each_caller_reaches_the_runtime_that_it_does_untraced(tmp_path, runtimes, flags, first_is_global, expected):
+    (tmp_path / "runtime.c").write_text(RUNTIME)
+    (tmp_path / "user.c").write_text(USER)
+    for number, runtime in enumerate(runtimes):
+        compile_ = ["cc", "-shared", "-fPIC", f"-DNUMBER={number}", *flags, "-o"]
+        harness.execute([*compile_, runtime, "runtime.c", f"-Wl,-soname,{runtime}"], cwd=tmp_path)
+        harness.execute([*compile_, f"user{number}.so", "user.c", f"./{runtime}", "-Wl,-rpath,$ORIGIN"], cwd=tmp_path)
+    source = f"""
+        import ctypes
+        users = [ctypes.CDLL("./user0.so", ctypes.RTLD_GLOBAL if {first_is_global} else 0), ctypes.CDLL("./user1.so")]
+        print([user.call() for user in users * 2])
+    """
+    assert harness.trace(tmp_path, source).printed == harness.bare(tmp_path, source).printed == expected * 2
