@@ -84,17 +84,12 @@ std::string WarnOfLittleRoom(const Oom& oom) {
 std::string AdviseOnCapped(const Oom& oom, bool native) {
   const std::string raise =
       "Raise the limit that torch.cuda.set_per_process_memory_fraction or PYTORCH_CUDA_ALLOC_CONF sets.";
-  if (!WasInPieces(*oom.cuda)) return raise + WhereToStart(oom);
+  if (oom.cuda->figures.cached() < oom.cuda->figures.requested) return raise + WhereToStart(oom);
   return absl::StrCat(raise, " The cached bytes would also have sufficed, but were fragmented. ",
                       AdviseOnFragmented(*oom.cuda, native));
 }
 
 }  // namespace
-
-bool WasInPieces(const CardOom& card) {
-  if (card.verdict == Verdict::kCapped) return card.figures.cached() >= card.figures.requested;
-  return card.verdict == Verdict::kFragmented;
-}
 
 std::string ExplainVerdict(const CardOom& card) {
   const CardFigures& figures = card.figures;

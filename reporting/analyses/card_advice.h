@@ -12,7 +12,4 @@ std::string ExplainVerdict(const CardOom& card);
 // `oom.cuda` has its verdict. `native`: PyTorch's own caching allocator was in use.
 std::string AdviseOn(const Oom& oom, bool native);
 
-// Whether the free bytes that the process was allowed would have sufficed in one piece.
-bool WasInPieces(const CardOom& card);
-
 }  // namespace memtrace

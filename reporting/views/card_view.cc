@@ -6,7 +6,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "reporting/analyses/card_advice.h"
 #include "reporting/util/text.h"
 #include "reporting/views/json_report.h"
 #include "reporting/views/text_tables.h"
@@ -122,7 +121,9 @@ std::string RenderCard(const Oom& oom, const Terminal& terminal, std::size_t row
   if (!oom.cuda) return "";
   const CardOom& card = *oom.cuda;
   std::string text = Paragraph(card.explanation, terminal);
-  if (WasInPieces(card) && card.map) {
+  const bool capped_in_pieces =
+      card.verdict == format::Verdict::kCapped && card.figures.cached() >= card.figures.requested;
+  if (card.map && (card.verdict == format::Verdict::kFragmented || capped_in_pieces)) {
     for (const PinningSite& site : First(card.map->pinning, rows)) {
       const std::string what =
           absl::StrCat("pinned by ", Counted(site.count, "block"), " (", FormatBytes(site.bytes), ") of");
