@@ -2,6 +2,7 @@
 
 import pytest
 
+import harness
 from cuda_scripts import by_line, trace
 from harness import MIB
 
@@ -31,6 +32,10 @@ def test_other_allocators_are_traced_and_say_what_they_hide(tmp_path, setup, env
     run = trace(tmp_path, source, memory="1GiB", env=env)
     report = run.report()
     card = report["devices"]["cuda:0"]
+    if setup and any("traced at its own calls to CUDA" in sentence for sentence in report["problems"]):
+        assert (2, 4) <= harness.versions()["torch"] < (2, 10), "only these releases free past the hook"
+        assert (card["peak_bytes"], card["foreign_sites"]) == (reserved, [])
+        return
     assert by_line(card["peak_sites"]) == {run.line("first"): 3 * MIB, run.line("second"): 5 * MIB}
     assert (card["allocations"], card["reserved_peak_bytes"], card["foreign_sites"]) == (3, reserved, [])
     assert card["card_memory"]["unexplained_bytes"] == 0
