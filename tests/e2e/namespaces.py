@@ -1,4 +1,4 @@
-"""Gives one command a host name, a small disk or process ids of its own, in namespaces that end with it."""
+"""Gives one command a host name, a small disk, a user or process ids of its own, in namespaces that end with it."""
 
 import shlex
 
@@ -7,9 +7,9 @@ import pytest
 from harness import execute
 
 
-def inside(kind, preparation, command):
+def inside(kind, preparation, command, uid=0):
     """`command`, run after the shell line `preparation` in a new namespace. Skips the test where none is allowed."""
-    unshare = ["unshare", "--map-root-user", "--fork", f"--{kind}", "sh", "-c"]
+    unshare = ["unshare", f"--map-user={uid}", f"--map-group={uid}", "--fork", f"--{kind}", "sh", "-c"]
     allowed = execute([*unshare, preparation], status=None)
     if allowed.returncode:
         pytest.skip(f"needs a {kind} namespace: {allowed.stderr.strip()}")
@@ -27,3 +27,7 @@ def on_disk(folder, options, command, file_system="tmpfs"):
 
 def as_first_process(command):
     return inside("pid", "true", command)
+
+
+def as_user(uid, command):
+    return inside("user", "true", command, uid)

@@ -1,7 +1,10 @@
 """Storage of every ownership is one block of the right kind, alive for as long as the storage is."""
 
+import os
+
 import pytest
 
+import libtorch
 import raw_trace
 from harness import PROGRAMS, trace, versions
 from raw_trace import BORROWED, MAPPED, OWNED, SHARED_CREATED
@@ -57,9 +60,14 @@ def test_resizing_replaces_the_block(storage):
 def test_shared_memory_counts_as_tensor_storage(storage):
     assert storage.made("shared") == [(4001, SHARED_CREATED)]
     assert storage.alive("moved") == [4001]
+    assert storage.alive("unshared") == []
+
+
+def test_memory_shared_by_name_counts_too(storage):
+    if not os.access(libtorch.torch_folder() / "bin" / "torch_shm_manager", os.X_OK):
+        pytest.skip("this package of torch has no torch_shm_manager that can be run")
     # This strategy keeps its reference count in a 64-byte header.
     assert storage.made("shared by name") in ([(4002, SHARED_CREATED)], [(4002 + 64, SHARED_CREATED)])
-    assert storage.alive("unshared") == []
 
 
 @pytest.mark.parametrize(

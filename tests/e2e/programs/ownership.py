@@ -1,5 +1,7 @@
 """Storage of every ownership. A one-byte tensor marks a moment at which a test looks at what is alive."""
 
+import os
+
 import numpy as np
 import torch
 
@@ -32,9 +34,9 @@ shared = torch.ones(4001, dtype=BYTE)  # private
 shared.share_memory_()  # shared
 torch.empty(1, dtype=BYTE)  # moved
 del shared
-torch.multiprocessing.set_sharing_strategy("file_system")
-shared = torch.UntypedStorage._new_shared(4002)  # shared by name
-del shared
+if os.access(os.path.join(torch.__path__[0], "bin", "torch_shm_manager"), os.X_OK):
+    torch.multiprocessing.set_sharing_strategy("file_system")
+    torch.UntypedStorage._new_shared(4002)  # shared by name
 torch.empty(1, dtype=BYTE)  # unshared
 
 torch.save({"weight": torch.ones(5001, dtype=BYTE)}, "checkpoint.pt")
