@@ -66,6 +66,7 @@ bool DefinitionRows::DefineFrame(const RawRow& row) {
     frame.function = row.texts[4];
     frame.class_name = row.texts[5];
     frame.source = row.texts[6];
+    if (row.Has(8, 0b1110000)) frame.scope = n[7];
   }
   return frame.module != kAbsent && frame.file != kAbsent &&
          Define(frames_, state_.definitions.frames, n[1], std::move(frame));

@@ -28,6 +28,7 @@ struct Frame {
   std::string function;
   std::string class_name;
   std::string source;
+  std::int64_t scope = 0;  // the line of the innermost loop or function around it; 0 if none, or not known
   ModuleId module = 0;
   std::uint64_t address = 0;
 };

@@ -54,6 +54,23 @@ std::string_view EnclosingClass(std::string_view content, int line) {
   return {};
 }
 
+int EnclosingScope(std::string_view content, int line) {
+  content = UpToLine(content, line);
+  std::size_t indent = AfterLast(content, '\n').find_first_not_of(" \t");
+  for (content = BeforeLast(content, '\n'); !content.empty() && indent != 0; content = BeforeLast(content, '\n')) {
+    --line;
+    std::string_view text = AfterLast(content, '\n');
+    const std::size_t start = text.find_first_not_of(" \t\r");
+    // A closing bracket may be the end of a header that takes several lines.
+    if (start >= indent || Contains("#)]}", {text.data() + start, 1})) continue;
+    indent = start;
+    text = Strip(text);
+    if (text.starts_with("async ")) TakeUntil(text, ' ');
+    if (text.starts_with("for ") || text.starts_with("while ") || text.starts_with("def ")) return line;
+  }
+  return 0;
+}
+
 std::string_view Sources::Content(std::uint32_t file, std::string_view path) {
   if (const Span* span = spans_.Find(file)) return {kept_.begin() + span->start, span->size};
   if (file != latest_file_) {

@@ -18,6 +18,9 @@ std::string_view SourceLine(std::string_view content, int line);
 // The class whose body holds the definition at `line`, for Pythons whose code objects do not say.
 std::string_view EnclosingClass(std::string_view content, int line);
 
+// The line of the innermost `for`, `while` or `def` around `line`, going by indentation. 0 if there is none.
+int EnclosingScope(std::string_view content, int line);
+
 // Source files. The user's own are kept as they were when first seen, since people edit them while a job runs.
 // Not thread-safe.
 class Sources {

@@ -59,6 +59,7 @@ Id StackBuilder::InternFrame(const Python& python, Catalog& catalog, const Pytho
   return catalog.InternPythonFrame(known, [&](Frame& added) {
     const std::string_view content = sources_.Content(added.place, catalog.PathOf(added.place));
     added.source = catalog.InternText(SourceLine(content, line));
+    added.scope = EnclosingScope(content, line);
     added.class_name = layout.qualified_name != kAbsent
                            ? catalog.InternText(ClassInQualifiedName(string_at(layout.qualified_name).view()))
                            : catalog.InternText(EnclosingClass(content, Load<int>(frame.code, layout.first_line)));

@@ -100,7 +100,7 @@ void Catalog::DefineFrame(Id id, Output& output) {
   } else {
     if (IsNewInFile(files_, frame.place)) output.Write(Row::kFile, frame.place, PathOf(frame.place));
     output.Write(Row::kPythonFrame, id, frame.place, frame.position, TextOf(frame.function), TextOf(frame.class_name),
-                 TextOf(frame.source));
+                 TextOf(frame.source), frame.scope);
   }
 }
 

@@ -32,6 +32,7 @@ struct Frame {
   Id function = 0;         // texts, as are the next two
   Id class_name = 0;
   Id source = 0;
+  int scope = 0;  // the line of the loop or function around it
 };
 
 // Texts, files, modules, frames, stacks and contexts, each kept once by its content. It writes a definition into a
@@ -42,7 +43,7 @@ class Catalog {
   Id InternFile(std::string_view path);
   Id InternModule(std::string_view path, std::string_view build_id);
   Id InternNativeFrame(Id module, std::uint64_t address);
-  // `describe(frame)` adds the class and the source, and is called for a new frame only.
+  // `describe(frame)` adds the class, the source and the scope, and is called for a new frame only.
   template <typename Describe>
   Id InternPythonFrame(Frame frame, Describe describe) {
     const Digest key = Digest().Add('p').Add(frame.place).Add(frame.position).Add(frame.function);

@@ -30,6 +30,28 @@ TEST(EnclosingClass, FindsOnlyTheClassWhoseBodyHoldsTheDefinition) {
   EXPECT_EQ(EnclosingClass(kFile, 6), "");
 }
 
+TEST(EnclosingScope, FindsTheInnermostLoopOrFunction) {
+  constexpr std::string_view kFile =
+      "async def train():\n"
+      "    for x in zip(\n"
+      "        a, b\n"
+      "    ):\n"
+      "        while inner:\n"
+      "            pass\n"
+      "# comment\n"
+      "\r\n"
+      "        if due:\n"
+      "            learn()\n"
+      "    else:\n"
+      "        done()\n"
+      "if main:\n"
+      "    train()\n";
+  EXPECT_EQ(EnclosingScope(kFile, 6), 5);
+  EXPECT_EQ(EnclosingScope(kFile, 10), 2);
+  EXPECT_EQ(EnclosingScope(kFile, 12), 1);
+  for (const int line : {0, 1, 14, 15}) EXPECT_EQ(EnclosingScope(kFile, line), 0);
+}
+
 TEST(ClassInQualifiedName, LooksThroughComprehensionsButNotFunctions) {
   EXPECT_EQ(ClassInQualifiedName("make.<locals>.Net.forward"), "Net");
   EXPECT_EQ(ClassInQualifiedName("Net.forward.<locals>.<listcomp>"), "Net");
