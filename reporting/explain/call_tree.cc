@@ -133,6 +133,15 @@ void CallTree::OnAlloc(const Block& block) {
   }
 }
 
+void CallTree::OnSaved(const Block& block) {
+  constexpr std::size_t kMaxUses = 1 << 16;
+  // An input that requires a gradient is marked as a parameter too, but it is no older than the model's first run.
+  if (block.parameter() && first_uses_.size() < kMaxUses &&
+      (first_uses_.empty() || block.born.time <= first_uses_[0])) {
+    first_uses_.push_back(state_.now.time);
+  }
+}
+
 void CallTree::OnSavedBlockFreed(const Block& block) {
   Node& node = nodes_[node_of_stack_.Get(roles_.Of(block.context).stack)];
   ++(state_.backward_depth > 0 ? node.saved_and_used : node.saved_and_dropped);

@@ -78,6 +78,7 @@ class CallTree {
 
   void OnOpening(const Opening& opening);
   void OnAlloc(const Block& block);
+  void OnSaved(const Block& block);
   void OnSavedBlockFreed(const Block& block);
   void OnBackwardBegin(ContextId context);
   void OnStepMark();
@@ -86,6 +87,8 @@ class CallTree {
   [[nodiscard]] const std::vector<Node>& nodes() const { return nodes_; }
   [[nodiscard]] const std::vector<Beat>& beats() const { return beats_; }
   [[nodiscard]] const std::vector<DevicePeaks>& peaks() const { return peaks_; }
+  // When each parameter was first saved for backward.
+  [[nodiscard]] const std::vector<Nanos>& first_uses() const { return first_uses_; }
 
  private:
   NodeId NodeOf(StackId stack);
@@ -108,6 +111,7 @@ class CallTree {
   SideTable<std::int64_t> seen_;  // allocations by ContextId
   std::vector<Beat> beats_;
   std::vector<DevicePeaks> peaks_;
+  std::vector<Nanos> first_uses_;
   NodeId backward_ = kRoot;  // where the latest backward call was made
   bool module_ran_ = false;  // since then
 

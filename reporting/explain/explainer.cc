@@ -56,7 +56,11 @@ class Explainer final : public Analysis {
     if (!block.is_tensor()) mapped_.OnFree(block);
   }
 
-  void OnSaved(const Block& block) override { categorizer_.OnSaved(block); }
+  void OnSaved(const Block& block) override {
+    categorizer_.OnSaved(block);
+    tree_.OnSaved(block);
+  }
+
   void OnCarry(ContextId context, Nanos age) override { graphs_.OnCarry(context, age); }
 
   void OnParameter(const Block& block, std::int64_t offset, std::int64_t size) override {

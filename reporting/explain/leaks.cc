@@ -95,7 +95,11 @@ std::vector<Leak> LeaksOf(const LeakEvidence& evidence, const Loop& loop, Sites&
   std::vector<Leak> leaks;
   std::map<std::pair<const Site*, int>, std::size_t> places;
   const auto judge = [&](const Survivors::Pile& pile) {
-    const std::optional<Piling> piling = JudgePiling(pile, loop.clock);
+    std::optional<Piling> piling = JudgePiling(pile, loop.clock);
+    // Without training, such a line is as likely to be generation's tokens or its cache.
+    if (!piling && loop.kind == LoopKind::kTraining && AppendsToItself(sites.Of(pile.context).source)) {
+      piling = JudgeLengthening(pile.chain, loop.clock);
+    }
     if (!piling || piling->bytes_per_step <= 0) return false;
     if (IsLazyModelState(pile, loop.clock, evidence.categorizer, sites)) return true;
     const Site& site = sites.Of(pile.context);
@@ -150,6 +154,7 @@ std::string Fact(const Leak& leak, bool main_loop, Sites& sites) {
     absl::StrAppend(&text, ", ", FormatPercent(leak.total.bytes, peak), " of the peak");
   }
   absl::StrAppend(&text, ".");
+  if (leak.largest.lengthens) absl::StrAppend(&text, " It is one tensor, which that line makes longer each time.");
   if (const Site* origin = sites.OriginOf(leak.context)) {
     absl::StrAppend(&text, " They come from the backward pass of ", origin->Label(), ".");
   }

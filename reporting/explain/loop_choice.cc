@@ -1,8 +1,10 @@
 #include "reporting/explain/loop_choice.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdlib>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -41,6 +43,16 @@ struct Work {
     any = true;
   }
 };
+
+// False for a block's header and for the start of a longer statement, which the interpreter comes back to.
+bool RunsOnce(std::string_view source) {
+  const auto count = [&](std::string_view brackets) {
+    return std::ranges::count_if(source, [&](char c) { return brackets.find(c) != std::string_view::npos; });
+  };
+  const auto opens = [&](std::string_view word) { return source.starts_with(word); };
+  return count("([{") == count(")]}") && !source.ends_with('\\') &&
+         std::ranges::none_of(std::array{"for ", "while ", "with ", "async "}, opens);
+}
 
 class Chooser {
  public:
@@ -147,14 +159,25 @@ class Chooser {
     return kNone;
   }
 
+  // `line` may be under an `if`. Then another statement of the same loop body has all the turns.
+  [[nodiscard]] NodeId EveryTurn(NodeId line) const {
+    const std::int64_t scope = FrameOf(line).scope;
+    if (scope == 0 || nodes_[line].is_counter || nodes_[line].model_call != kNone) return line;
+    NodeId most = line;
+    for (const NodeId id : LoopMates(line)) {
+      // A turn that is cut short, or a gap, leaves earlier lines with a visit more.
+      const bool more = visits(id) > std::max(visits(line) + 1 + visits(CallTree::kGaps), visits(most));
+      if (more && nodes_[id].keeps_beats && FrameOf(id).scope == scope && RunsOnce(FrameOf(id).source)) most = id;
+    }
+    return most;
+  }
+
   // The first of the lines that run as often as `line`.
   [[nodiscard]] NodeId Head(NodeId line) const {
     if (nodes_[line].is_counter) return line;
     // A gap cuts iterations, and may have taken the first one, which showed the order of the lines.
     const std::int64_t gaps = visits(CallTree::kGaps);
-    const auto order = [&](NodeId id) {
-      return std::pair(gaps == 0 ? 0 : definitions_.frames[definitions_.stacks[nodes_[id].stack].frame].line, id);
-    };
+    const auto order = [&](NodeId id) { return std::pair(gaps == 0 ? 0 : FrameOf(id).line, id); };
     NodeId head = line;
     for (const NodeId id : LoopMates(line)) {
       if (nodes_[id].keeps_beats && std::abs(visits(id) - visits(line)) <= gaps && order(id) < order(head)) head = id;
@@ -177,11 +200,15 @@ class Chooser {
  private:
   [[nodiscard]] std::int64_t visits(NodeId id) const { return nodes_[id].visits; }
 
+  [[nodiscard]] const Frame& FrameOf(NodeId id) const {
+    return definitions_.frames[definitions_.stacks[nodes_[id].stack].frame];
+  }
+
   // A repeated backward() marks the training loop better than autograd.grad(), which inner loops use.
   [[nodiscard]] std::pair<bool, std::int64_t> Rank(NodeId backward) const {
     bool query = false;
     for (NodeId id = backward; nodes_[id].zone == Zone::kBackwardCall; id = nodes_[id].parent) {
-      query = query || definitions_.frames[definitions_.stacks[nodes_[id].stack].frame].function == "grad";
+      query = query || FrameOf(id).function == "grad";
     }
     return {!query && visits(backward) >= kLeastOuterVisits, visits(backward)};
   }
@@ -275,7 +302,7 @@ std::optional<LoopChoice> ChooseLoop(const CallTree& tree, const Definitions& de
     line = chooser.ran_model() ? chooser.Inference() : chooser.Plain();
   }
   if (line == kNone) return std::nullopt;
-  const NodeId head = chooser.Head(line);
+  const NodeId head = chooser.Head(chooser.EveryTurn(line));
   if (kind == LoopKind::kPlain && !accept_plain(tree.nodes()[head])) return std::nullopt;
   return LoopChoice{.kind = kind, .head = head, .end = chooser.End(head)};
 }

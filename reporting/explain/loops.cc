@@ -97,6 +97,20 @@ StepClock ClockOfMarks(const CallTree& tree, const ProcessState& state, const st
   return StepClock(std::move(knots));
 }
 
+// Steps use the same weights again. A loop that keeps coming to new ones goes through the layers of one forward pass.
+bool IsOverLayers(const CallTree& tree, const Loop& loop) {
+  if (loop.kind == LoopKind::kTraining) return false;
+  std::int64_t turns = 0;
+  std::int64_t latest = 0;
+  for (const Nanos time : tree.first_uses()) {
+    if (loop.clock.Contains(time) && loop.clock.StepAt(time) > latest) {
+      latest = loop.clock.StepAt(time);
+      ++turns;
+    }
+  }
+  return turns > 0 && 2 * (turns + 1) >= loop.clock.steps();
+}
+
 std::string Method(const CallTree& tree, const Loop& loop, Sites& sites) {
   if (loop.head == CallTree::kMarks) return "by the program's calls of memtrace.step()";
   const Node& head = tree.nodes()[loop.head];
@@ -128,6 +142,7 @@ std::vector<Loop> FindLoops(const CallTree& tree, Sites& sites) {
         {inferred ? inferred->kind : LoopKind::kPlain, CallTree::kMarks, ClockOfMarks(tree, state, inferred)});
   } else if (inferred) {
     loops.push_back({inferred->kind, inferred->head, ClockOf(tree, *inferred)});
+    if (IsOverLayers(tree, loops[0])) return {};
   } else {
     return loops;
   }
@@ -142,6 +157,7 @@ std::vector<Loop> FindLoops(const CallTree& tree, Sites& sites) {
     loops.push_back({other->kind, other->head, ClockOf(tree, *other)});
     windows.push_back({window.begin, loops.back().clock.start()});
     windows.push_back({other->end, window.end});
+    if (IsOverLayers(tree, loops.back())) loops.pop_back();
   }
   return loops;
 }

@@ -106,8 +106,8 @@ std::optional<Growth> FindGrowth(const ProcessReport& process, const StepClock& 
   if (process.info.forked) {
     // Private pages are costly to count, so there are few readings, but they hardly scatter.
     const auto private_bytes = [](Point p) { return If(p.private_bytes >= 0, p.private_bytes - p.tensors); };
-    const Trend copied =
-        Less(TrendOf(process, clock, private_bytes, /*least_readings=*/3), std::max(resident.bytes_per_step, 0.0));
+    const Trend copied = Less(TrendOf(process, clock, private_bytes, /*least_readings=*/3),
+                              std::max(resident.bytes_per_step + memory.borrowed_per_step, 0.0));
     if (grows(copied, kLeastGrowth + peak)) return Growth{"copied_pages", copied};
   }
   const Trend shared = trend_of([](Point p) { return If(p.shared >= 0, p.shared); });

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 #include <map>
+#include <ranges>
 
 namespace memtrace {
 namespace {
@@ -51,6 +52,12 @@ double Rate(const Births& births, std::int64_t end) {
     return (total - first_bytes) / static_cast<double>(births.rbegin()->first - first);
   }
   return total / static_cast<double>(end);
+}
+
+std::string_view Unwrapped(std::string_view text) {
+  const std::size_t begin = text.find_first_not_of(" ([");
+  if (begin == std::string_view::npos) return {};
+  return text.substr(begin, text.find_last_not_of(" )]") + 1 - begin);
 }
 
 }  // namespace
@@ -113,6 +120,34 @@ std::optional<Piling> JudgePiling(const Survivors::Pile& pile, const StepClock& 
   piling.period = std::max(static_cast<double>(last - first) / static_cast<double>(births.size() - 1), 1.0);
   if (static_cast<double>(piling.blocks) > static_cast<double>(age)) piling.period = even ? piling.period : 1;
   return piling;
+}
+
+std::optional<Piling> JudgeLengthening(const Survivors::Chain& chain, const StepClock& clock) {
+  constexpr std::int64_t kLeastLinks = 4;
+  const std::int64_t first = clock.StepAt(chain.began);
+  const std::int64_t last = clock.StepAt(chain.latest);
+  const std::int64_t span = last - first;
+  if (chain.links < kLeastLinks || span < kLeastLinks || 2 * span < clock.steps()) return std::nullopt;
+  if (clock.steps() - last > span / chain.links + 2) return std::nullopt;
+  return Piling{.bytes_per_step = static_cast<double>(chain.size - chain.first_size) / static_cast<double>(span),
+                .bytes = chain.size,
+                .blocks = 1,
+                .first_step = first,
+                .lengthens = true};
+}
+
+bool AppendsToItself(std::string_view source) {
+  const std::size_t equals = source.find('=');
+  const std::string_view target = Unwrapped(source.substr(0, equals));
+  if (equals == std::string_view::npos || target.empty()) return false;
+  for (const std::string_view call : {"cat(", "concatenate(", "vstack(", "hstack("}) {
+    const std::size_t at = source.find(call, equals);
+    if (at == std::string_view::npos) continue;
+    for (const auto part : std::views::split(source.substr(at + call.size()), ',')) {
+      if (Unwrapped({part.begin(), part.end()}) == target) return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace memtrace

@@ -36,6 +36,13 @@ void NoteLevel(Survivors::Pile& pile, Nanos now) {
   pile.most_live_at = now;
 }
 
+void Lengthen(Survivors::Chain& chain, std::int64_t size, Nanos now) {
+  if (!chain.alive) chain = {.began = now, .first_size = size, .links = -1, .alive = true};
+  chain.latest = now;
+  chain.size = size;
+  ++chain.links;
+}
+
 }  // namespace
 
 Survivors::Pile& Survivors::PileOf(ContextId context) {
@@ -84,6 +91,7 @@ void Survivors::OnAlloc(const Block& block) {
   if (closed_ || !IsFollowed(block)) return;
   Pile& pile = PileOf(block.context);
   ForgetTheDead(pile);
+  if (block.size > pile.chain.size) Lengthen(pile.chain, block.size, state_.now.time);
   ++pile.live;
   NoteLevel(pile, state_.now.time);
 }
@@ -91,6 +99,7 @@ void Survivors::OnAlloc(const Block& block) {
 void Survivors::OnFree(const Block& block) {
   if (closed_ || !IsFollowed(block)) return;
   Pile& pile = PileOf(block.context);
+  if (block.size == pile.chain.size) pile.chain.alive = false;
   pile.live -= block.count;
   pile.lives.push_back(LifeOf(block, state_.now.time));
 }

@@ -28,6 +28,16 @@ class Survivors {
     ContextId saved_at = 0;
   };
 
+  // A stack's largest block, for as long as each is replaced by a larger one while it is still alive.
+  struct Chain {
+    Nanos began = 0;
+    Nanos latest = 0;
+    std::int64_t first_size = 0;
+    std::int64_t size = 0;
+    std::int64_t links = 0;
+    bool alive = false;
+  };
+
   // The blocks of one stack, forward origin, device and kind.
   struct Pile {
     ContextId context = 0;  // any of theirs
@@ -39,6 +49,7 @@ class Survivors {
     std::int64_t most_live = 0;
     Nanos most_live_at = 0;
     Nanos oldest_at_opening = kNever;
+    Chain chain;
   };
 
   Survivors(const ProcessState& state, CodeRoles& roles) : state_(state), roles_(roles), piles_(1) {}

@@ -32,6 +32,13 @@ HEALTHY = {
     "data_made_by_another_thread": 33,
     "one_large_array_half_way": 40,
     "no_loop": 0,
+    "acts_in_every_step_and_learns_in_some": 100,
+    "truncated_backpropagation": 48,
+    "larger_model_consulted_now_and_then": 30,
+    "history_cut_to_a_window": 30,
+    "features_joined_in_ever_longer_batches": 30,
+    "one_pass_through_equal_layers": 0,
+    "one_pass_through_a_list_of_weights": 0,
     "checkpoint_mapped": 0,
     "warm_up_step_before_the_loop": 22,
     "function_called_on_ready_batches": 27,
@@ -109,6 +116,8 @@ LEAKING = {
     "leak_until_an_exception": (26, 4000),
     "leak_in_inference_after_training": (10, 128 * 32 * 4),
     "one_backward_after_the_loop": (20, 16 * (32 + 2 * 256) * 4),
+    "history_made_longer": (30, 16 * 32 * 4),
+    "borrowed_arrays_kept": (30, MIB),
     "leak_in_the_second_stage": (30, 4000),
 }
 

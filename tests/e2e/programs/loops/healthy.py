@@ -173,6 +173,25 @@ def queue_that_fills_slowly():
 
 
 @loop
+def history_cut_to_a_window():
+    model, optimizer = training()
+    history = torch.empty(0, 32)
+    for _ in range(30):
+        x = torch.randn(16, 32)
+        update(model, optimizer, x)
+        history = torch.cat([history, x])[-320:]
+
+
+@loop
+def features_joined_in_ever_longer_batches():
+    model, optimizer = training()
+    for rows in range(4, 34):
+        x = torch.randn(rows, 16)
+        x = torch.cat([x, x], dim=1)
+        update(model, optimizer, x)
+
+
+@loop
 def weights_loaded_shard_by_shard():
     layers = []
     for _ in range(12):

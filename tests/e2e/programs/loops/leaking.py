@@ -8,6 +8,7 @@ import os
 import queue
 import threading
 
+import numpy as np
 import torch
 from torch import nn
 from torch.utils.data import DataLoader
@@ -370,6 +371,25 @@ def one_backward_after_the_loop():
         output = model(torch.randn(16, 32))  # one_backward_after_the_loop
         total = total + output.sum()
     total.backward()
+
+
+@loop
+def history_made_longer():
+    model, optimizer = training()
+    history = torch.empty(0, 32)
+    for _ in range(30):
+        x = torch.randn(16, 32)
+        update(model, optimizer, x)
+        history = torch.cat([history, x * 2])  # history_made_longer
+
+
+@loop
+def borrowed_arrays_kept():
+    model, optimizer = training()
+    kept = []
+    for _ in range(30):
+        kept.append(torch.from_numpy(np.ones((8192, 32), np.float32)))  # borrowed_arrays_kept
+        update(model, optimizer, kept[-1][:16])
 
 
 @loop

@@ -1,5 +1,6 @@
 """Healthy loops whose steps are hard to count."""
 
+import collections
 import copy
 import queue
 import random
@@ -431,6 +432,55 @@ def inference_by_either_of_two_models():
             if step % 3:
                 small(x)
             else:
+                large(x)
+
+
+@loop
+def one_pass_through_equal_layers():
+    model = nn.Sequential(*[nn.Sequential(nn.Linear(32, 32), nn.Tanh()) for _ in range(12)])
+    model(torch.randn(16, 32)).sum().backward()
+
+
+@loop
+def one_pass_through_a_list_of_weights():
+    x = torch.randn(16, 32)
+    for layer in [nn.Linear(32, 32) for _ in range(12)]:
+        x = layer(x)
+        x = x.relu()
+    x.sum().backward()
+
+
+@loop
+def acts_in_every_step_and_learns_in_some():
+    model, optimizer = training()
+    replay = collections.deque(maxlen=10)
+    for step in range(100):
+        state = torch.randn(32)
+        with torch.no_grad():
+            replay.append((state, model(state).argmax()))
+        if step >= 10 and step % 4 == 0:
+            update(model, optimizer, torch.stack([state for state, _ in replay]))
+
+
+@loop
+def truncated_backpropagation():
+    cell, state, loss = nn.RNNCell(8, 16), torch.zeros(4, 16), 0
+    for step in range(48):
+        state = cell(torch.randn(4, 8), state)
+        loss = loss + state.mean()
+        if step % 6 == 5:
+            (loss / 6).backward()
+            state, loss = state.detach(), 0
+
+
+@loop
+def larger_model_consulted_now_and_then():
+    small, large = mlp(16), mlp(1024)
+    with torch.no_grad():
+        for step in range(30):
+            x = torch.randn(16, 32)
+            small(x)
+            if step % 5 == 0:
                 large(x)
 
 
