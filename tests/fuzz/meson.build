@@ -1,5 +1,5 @@
 # NAME_fuzzer.cc starts from seeds/NAME. scripts/fuzz builds it with libFuzzer; the tests only replay its seeds.
-foreach name : ['trace']
+foreach name : ['gate', 'trace']
   fuzzer = executable(
     f'@name@_fuzzer',
     f'@name@_fuzzer.cc',

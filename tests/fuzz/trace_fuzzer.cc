@@ -1,4 +1,4 @@
-// Feeds the trace reader, and takes what it accepts through every analysis and the report's views.
+// Feeds the trace reader, and takes what it accepts through every analysis and every view.
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "reporting/analyses/build_report.h"
+#include "reporting/commands/command.h"
 #include "reporting/util/text.h"
 #include "reporting/views/json_report.h"
 #include "reporting/views/text_report.h"
@@ -54,9 +55,23 @@ void CheckPeaks(const std::vector<DeviceUsage>& devices) {
   }
 }
 
+// These replay the run again, so only some inputs get one.
+void WriteOneFile(const std::vector<std::string>& paths, std::size_t choice) {
+  constexpr std::array kFormats = {"perfetto", "snapshot", "folded"};
+  constexpr std::array kMoments = {"peak", "oom", "end"};
+  const std::size_t format = choice % 11;
+  if (format > kFormats.size()) return;
+  std::vector<std::string> words = {"report", "--html", "/dev/null"};
+  if (format < kFormats.size()) words = {"export", "--format", kFormats[format], "-o", "/dev/null"};
+  if (format == 1 || format == 2) words.insert(words.end(), {"--at", kMoments[choice / 11 % kMoments.size()]});
+  words.insert(words.end(), paths.begin(), paths.end());
+  RunCommandLine(words);
+}
+
 // The input is up to four files of one run, with a form feed between them.
 void Fuzz(std::string_view input) {
-  const absl::StatusOr<Run> run = OpenRun(AsFiles(input));
+  const std::vector<std::string> paths = AsFiles(input);
+  const absl::StatusOr<Run> run = OpenRun(paths);
   if (!run.ok()) return;
   const bool in_full = input.size() % 2 == 0;
   ReportOptions options{.stacks = in_full};
@@ -70,6 +85,7 @@ void Fuzz(std::string_view input) {
   const std::string text = RenderText(*report, {.all_processes = in_full, .stacks = in_full});
   Require(text.find_first_of("\x1b\r\b") == std::string::npos && ValidUtf8(text) == text, "text stays text");
   RenderJson(*report);
+  WriteOneFile(paths, input.size());
 }
 
 // Changes a number, or moves a row, so that the text stays JSON and the change reaches the replay.
