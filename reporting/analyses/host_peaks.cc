@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <limits>
 #include <map>
 #include <memory>
@@ -18,8 +19,8 @@ namespace {
 
 using Type = LevelChange::Type;
 
-// Changes read ahead, over all of a host's processes.
-constexpr std::size_t kReadAhead = std::size_t{1} << 18;
+// Changes read ahead, over all of a host's processes: about what a core's cache holds.
+constexpr std::size_t kReadAhead = std::size_t{1} << 15;
 constexpr std::size_t kLeastReadAhead = 512;
 
 // What is known, or assumed, of when a process ended.
@@ -207,14 +208,17 @@ class HostMerge {
 // A pool's workers, or a job's ranks, are stopped together, and a parent outlives its children. Gives whether that
 // makes any process hold its blocks past its last row.
 bool AssumeEnds(const Run& run, const std::vector<std::size_t>& processes, std::vector<End>& ends) {
+  constexpr Nanos kPoolStart = 2'000'000'000;
   bool any = false;
   for (std::size_t i = 0; i < ends.size(); ++i) {
     if (!ends[i].stopped) continue;
     const ProcessInfo& info = run.processes[processes[i]].info;
     for (std::size_t j = 0; j < ends.size(); ++j) {
       const ProcessInfo& other = run.processes[processes[j]].info;
-      const bool sibling = ends[j].stopped && other.parent_pid == info.parent_pid && other.restart == info.restart &&
-                           other.start_time <= ends[i].last_row;
+      // When a pool is stopped, some of its workers get to their exit first.
+      const bool same_pool = info.worker && other.worker && std::abs(other.start_time - info.start_time) < kPoolStart;
+      const bool sibling = (ends[j].stopped || same_pool) && other.parent_pid == info.parent_pid &&
+                           other.restart == info.restart && other.start_time <= ends[i].last_row;
       const bool child = other.parent_pid == info.pid && other.start_time >= info.start_time;
       if (j != i && (sibling || child) && other.launch == info.launch) {
         ends[i].holds_until = std::max(ends[i].holds_until, ends[j].last_row + 1);

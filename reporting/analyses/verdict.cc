@@ -33,8 +33,7 @@ void JudgeEnding(const ProcessTrace& trace, const ProcessState& state, ProcessRe
   } else if (state.exit) {
     process.problems.push_back(absl::StrCat("It did not reach its exit: it left by _exit(", state.exit->status, ")."));
   } else if (state.shutting_down) {
-    process.problems.emplace_back(
-        "It did not reach its exit: a signal ended it as the interpreter shut down, which is what Ctrl-C does.");
+    process.problems.emplace_back("It did not reach its exit: a signal ended it as Python shut down, as after Ctrl-C.");
   } else {
     process.problems.emplace_back(
         "It did not reach its exit: it was killed, it crashed, or it is still running elsewhere.");

@@ -38,28 +38,31 @@ class RowScanner {
   bool Next(RawRow& row) { return (!first_ && NextCompact(row)) || NextSlow(row); }
 
  private:
-  // A row of short integers, laid out as the writer does. Consumes nothing unless the whole row is in the buffer.
+  static std::uint64_t Digit(char byte) { return std::uint64_t{static_cast<unsigned char>(byte)} - '0'; }
+
+  // A row of short unsigned integers, laid out as the writer does. Consumes nothing unless all of it is in the buffer.
   bool NextCompact(RawRow& row) {
     const char* at = scanner_.cursor();
-    at += *at == '\n' ? 1 : 0;
-    if (at[0] != ',' || at[1] != '[') return false;
-    at += 2;
+    if (at[0] == '\n' && at[1] == ',' && at[2] == '[') [[likely]] {
+      at += 3;
+    } else if (at[0] == ',' && at[1] == '[') {
+      at += 2;
+    } else {
+      return false;
+    }
     for (std::size_t field = 0; field < RawRow::kMaxFields; ++field) {
-      const bool negative = *at == '-';
-      const char* digits = at += negative ? 1 : 0;
-      std::uint64_t value = 0;
-      for (unsigned digit = 0; (digit = static_cast<unsigned char>(*at) - unsigned{'0'}) < 10; ++at) {
-        value = value * 10 + digit;
-      }
-      if (static_cast<std::size_t>(at - digits - 1) >= 18) return false;
-      row.numbers[field] = negative ? -static_cast<std::int64_t>(value) : static_cast<std::int64_t>(value);
-      if (*at == ']') {
-        row.size = field + 1;
-        row.text_fields = row.odd_fields = 0;
-        scanner_.set_cursor(at + 1);
-        return true;
-      }
-      if (*at++ != ',') return false;
+      const char* const first = at;
+      std::uint64_t value = Digit(*at);
+      if (value > 9) return false;
+      for (std::uint64_t digit = 0; (digit = Digit(*++at)) <= 9;) value = value * 10 + digit;
+      if (at - first > 18) return false;
+      row.numbers[field] = static_cast<std::int64_t>(value);
+      if (*at++ == ',') continue;
+      if (at[-1] != ']') return false;
+      row.size = field + 1;
+      row.text_fields = row.odd_fields = 0;
+      scanner_.set_cursor(at);
+      return true;
     }
     return false;
   }

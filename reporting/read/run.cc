@@ -208,6 +208,16 @@ void MarkExecs(std::vector<ProcessTrace>& processes) {
   }
 }
 
+bool HasSiblingsInSeries(const std::string& path) {
+  const auto series = [](const fs::path& file) {
+    const std::string name = file.filename();
+    return name.substr(0, name.find_last_not_of("0123456789", name.rfind(".json") - 1));
+  };
+  if (!NamedLikeTrace(path)) return false;
+  const absl::StatusOr<Listing> listing = List(fs::path(".") / fs::path(path).parent_path());
+  return listing.ok() && std::ranges::count(listing->files, series(path), series) > 1;
+}
+
 template <typename T>
 void Append(std::vector<T>& from, std::vector<T>& to) {
   std::move(from.begin(), from.end(), std::back_inserter(to));
@@ -257,7 +267,12 @@ absl::StatusOr<Run> OpenRun(const std::vector<std::string>& paths) {
   for (const std::string& path : paths.empty() ? std::vector<std::string>{kDefaultRunFolder} : paths) {
     MEMTRACE_ASSIGN_OR_RETURN(parts.emplace_back(), OpenPath(path));
   }
-  return Merge(std::move(parts));
+  Run run = Merge(std::move(parts));
+  if (std::error_code error;
+      paths.size() == 1 && fs::is_regular_file(paths[0], error) && HasSiblingsInSeries(paths[0])) {
+    run.notices.push_back(paths[0] + " is only a part of its process's trace; name its folder to read all of it");
+  }
+  return run;
 }
 
 absl::StatusOr<Run> OpenLaunch(const std::string& out_folder, const std::string& launch, Nanos since_unix) {

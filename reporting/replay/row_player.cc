@@ -16,7 +16,7 @@ std::int64_t Measured(std::int64_t bytes) { return std::clamp<std::int64_t>(byte
 
 }  // namespace
 
-bool RowPlayer::PassTime(std::int64_t dt) {
+inline bool RowPlayer::PassTime(std::int64_t dt) {
   if (dt < -clock_ || dt > kLatestTime - clock_) return false;
   clock_ += dt;
   state_.now.time = std::max(state_.now.time, clock_);
@@ -25,8 +25,37 @@ bool RowPlayer::PassTime(std::int64_t dt) {
 
 Nanos RowPlayer::Before(std::int64_t age) const { return clock_ - std::clamp<Nanos>(age, 0, clock_ / 1000) * 1000; }
 
-// Flattened, so that an allocation or a free takes no call but the observers'.
-[[gnu::flatten]] bool RowPlayer::Apply(const RawRow& row) {
+// These two are nearly all of a trace. Flattened, they make no call but the observers'.
+[[gnu::flatten, gnu::always_inline]] inline bool RowPlayer::Allocate(const RawRow& row) {
+  const Fields& n = row.numbers;
+  if (!row.Has(5) || !PassTime(n[1])) return false;
+  const ContextId context = definitions_.FindContext(n[4]);
+  if (context == IdMap::kAbsent) return false;
+  ++state_.now.tick;
+  Block* block = blocks_.Place(n[2], /*group=*/false, n[3], context);
+  if (block == nullptr) return false;
+  if (row.size > 5) block->key = n[5];
+  blocks_.Add(*block, /*allocation=*/true);
+  ++state_.counts.events;
+  ++state_.context_allocations[context];
+  if (block->is_tensor()) state_.last_context = context;
+  Tell(&Observer::OnAlloc, *block);
+  return true;
+}
+
+[[gnu::flatten, gnu::always_inline]] inline bool RowPlayer::Free(const RawRow& row) {
+  Block* live = row.Has(3) ? blocks_.FindSlot(row.numbers[2]) : nullptr;
+  if (live == nullptr || !PassTime(row.numbers[1])) return false;
+  ++state_.counts.events;
+  Block block = *live;
+  block.freed = {state_.now.time, ++state_.now.tick};
+  blocks_.Remove(*live);
+  Tell(&Observer::OnFree, block);
+  blocks_.Keep(block);
+  return true;
+}
+
+bool RowPlayer::Apply(const RawRow& row) {
   if (!row.Has(1)) return false;
   const std::int64_t type = row.numbers[0];
   bool applied = false;
@@ -45,35 +74,6 @@ Nanos RowPlayer::Before(std::int64_t age) const { return clock_ - std::clamp<Nan
   return applied;
 }
 
-bool RowPlayer::Allocate(const RawRow& row) {
-  const Fields& n = row.numbers;
-  if (!row.Has(5) || !PassTime(n[1])) return false;
-  const ContextId context = definitions_.FindContext(n[4]);
-  if (context == IdMap::kAbsent) return false;
-  ++state_.now.tick;
-  Block* block = blocks_.Place(n[2], /*group=*/false, n[3], context);
-  if (block == nullptr) return false;
-  if (row.size > 5) block->key = n[5];
-  blocks_.Add(*block, /*allocation=*/true);
-  ++state_.counts.events;
-  ++state_.context_allocations[context];
-  if (block->is_tensor()) state_.last_context = context;
-  Tell(&Observer::OnAlloc, *block);
-  return true;
-}
-
-bool RowPlayer::Free(const RawRow& row) {
-  Block* live = row.Has(3) ? blocks_.FindSlot(row.numbers[2]) : nullptr;
-  if (live == nullptr || !PassTime(row.numbers[1])) return false;
-  ++state_.counts.events;
-  Block block = *live;
-  block.freed = {state_.now.time, ++state_.now.tick};
-  blocks_.Remove(*live);
-  Tell(&Observer::OnFree, block);
-  blocks_.Keep(block);
-  return true;
-}
-
 bool RowPlayer::FreeFromGroup(const Fields& n) {
   Block* group = blocks_.FindGroup(n[4]);
   if (group == nullptr || n[3] < 0 || n[3] > group->size || !PassTime(n[1])) return false;
@@ -86,7 +86,7 @@ bool RowPlayer::FreeFromGroup(const Fields& n) {
   return true;
 }
 
-[[gnu::noinline]] bool RowPlayer::ApplyRare(const RawRow& row) {
+bool RowPlayer::ApplyRare(const RawRow& row) {
   const Fields& n = row.numbers;
   switch (static_cast<Row>(n[0])) {
     case Row::kThread:

@@ -383,7 +383,9 @@ std::string RenderText(const Report& report, const TextOptions& options) {
   for (const Attempt& attempt : kAttempts) {
     for (std::size_t rows = attempt.most_rows; rows >= attempt.fewest_rows; --rows) {
       text = TextReport(report, options, {attempt.detail, rows}).Render();
-      if (ScreenLines(text, options.terminal.width) <= options.lines) return text;
+      // On a small terminal, scrolling is better than lists of one or two rows.
+      const bool last_resort = attempt.detail == Detail::kEssential && rows <= kFewestRows;
+      if (ScreenLines(text, options.terminal.width) <= (last_resort ? TextOptions().lines : options.lines)) return text;
     }
   }
   return text;

@@ -176,6 +176,18 @@ TEST(Reader, UnknownRowsFieldsAndKeysAreSkipped) {
   EXPECT_EQ(report.devices[0].peak.bytes, 5000);
 }
 
+TEST(Reader, NumbersOfEveryLengthAreReadExactly) {
+  std::string rows;
+  std::int64_t size = 0;
+  std::int64_t total = 1000 + 234;
+  for (int digits = 1; digits <= 15; ++digits) {
+    size = size * 10 + (10 - digits % 10) % 10;
+    total += size;
+    absl::StrAppend(&rows, "\n,[1,5,7,", size, ",1]\n,[2,5,7]");
+  }
+  EXPECT_EQ(Read(WithRows(rows))->devices[0].allocated_bytes, total);
+}
+
 TEST(Reader, HugeIdsAndSlotsCostNoMemory) {
   const Report report =
       *Read(WithRows(R"(,[24,9007199254740000,0,1],[25,9007199254740001,-1,0,9007199254740000,0,0,0,"",0])"

@@ -249,6 +249,7 @@ TEST(Hosts, APoolsWorkersAreStoppedTogetherAndTheNextPoolIsNotAddedToThem) {
     worker.NextFile();
     worker.Set("start_time", absl::StrCat("[", 1 + pool, ",0]"));
     worker.Alloc(worker.Line(1 + i), 1000 << i);
+    if (i == 3) worker.Exit();
   }
   const DeviceUsage cpu = ReportOf({workers.data(), &workers[1], &workers[2], &workers[3]}).devices[0];
   EXPECT_THAT(Lines(cpu.peak), ElementsAre(Pair(3, 4000), Pair(4, 8000)));

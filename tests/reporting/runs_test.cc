@@ -59,6 +59,18 @@ TEST(Runs, AnOlderRunDoesNotStandInForOneThatTracedNothing) {
   EXPECT_THAT(std::string(OpenRun({out.path()}).status().message()), HasSubstr("this run traced nothing"));
 }
 
+TEST(Runs, OneFileOfASeriesIsReadWithANotice) {
+  const TemporaryFolder folder;
+  TraceBuilder trace = Launched(1, "a", 0);
+  Launched(2, "a", 0).WriteTo(folder);
+  trace.WriteTo(folder);
+  const std::string first = folder.path() + "/" + trace.FileName(0);
+  EXPECT_THAT(OpenRun({first})->notices, ElementsAre());
+  trace.NextFile();
+  trace.WriteTo(folder);
+  EXPECT_THAT(OpenRun({first})->notices, ElementsAre(HasSubstr("only a part")));
+}
+
 TEST(Runs, AnEmptyTraceBesideGoodOnesMakesTheRunIncomplete) {
   const TemporaryFolder folder;
   Launched(1, "a", 0).WriteTo(folder);
