@@ -155,6 +155,11 @@ void RecordGap() {
   shim::RecordProblem(
       format::Severity::kUnseen,
       shim::Text<320>::Of("Device memory that libraries such as NCCL and cuBLAS take from the driver ", why).view());
+  if (SawSegments()) {
+    shim::RecordProblem(format::Severity::kUnseen,
+                        "With this torch, expandable segments are seen only through CUPTI, so reserved bytes stay as "
+                        "they were when another tool took it. Tensor bytes are exact.");
+  }
 }
 
 // Under names of their own, since cupti.h declares the real ones.

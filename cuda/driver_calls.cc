@@ -1,6 +1,7 @@
 #include "cuda/driver_calls.h"
 
 #include <array>
+#include <atomic>
 
 #include "cuda/cards.h"
 #include "cuda/owner.h"
@@ -34,6 +35,8 @@ constexpr auto kMemoryCalls = std::to_array<CUpti_CallbackId>({
     MEMTRACE_CALL(cuMemHostUnregister),
 });
 
+std::atomic<bool> saw_segments;
+
 const void* Pointer(CUdeviceptr address) { return reinterpret_cast<const void*>(address); }
 
 // Runs `statement` with the call's parameters as `p`.
@@ -61,7 +64,9 @@ void OnEnter(CUpti_CallbackId call, const CUpti_CallbackData& data) {
 // Older releases of torch get the mapping calls from the driver with dlsym, so their segments are seen only here.
 Owner OwnerOfMapping() {
   const Owner owner = OwnerScope::Current();
-  return owner == Owner::kOtherLibrary && CalledByAllocator() ? Owner::kSegment : owner;
+  if (owner != Owner::kOtherLibrary || !CalledByAllocator()) return owner;
+  saw_segments = true;
+  return Owner::kSegment;
 }
 
 abi::AllocationProperties Location(const CUmemAllocationProp& properties) {
@@ -95,6 +100,8 @@ void OnSuccess(CUpti_CallbackId call, const CUpti_CallbackData& data, decltype(&
 }  // namespace
 
 std::span<const CUpti_CallbackId> MemoryCalls() { return kMemoryCalls; }
+
+bool SawSegments() { return saw_segments; }
 
 void CUPTIAPI OnDriverCall(void* get_device, CUpti_CallbackDomain domain, CUpti_CallbackId call, const void* data) {
   if (domain != CUPTI_CB_DOMAIN_DRIVER_API || InForkedChild() || OwnerScope::Current() == Owner::kCounted) return;

@@ -34,6 +34,22 @@ def test_cupti_runs_before_the_first_tensor_is_given_to_a_profiler_and_the_gap_i
     assert report["complete"]
 
 
+def test_expandable_segments_stay_exact_after_a_profiler_or_the_report_says_that_they_do_not(tmp_path):
+    source = """
+        empty(100)
+        assert extension.profiler_subscribe() == 0
+        torch.cuda.empty_cache()
+        kept = [empty(1), empty(30)]
+        print(torch.cuda.max_memory_reserved())
+    """
+    run = trace(tmp_path, source, env={"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"})
+    report = run.report()
+    needs_cupti = any("seen only through CUPTI" in problem for problem in report["problems"])
+    torch = harness.versions()["torch"]
+    assert needs_cupti if torch <= (2, 6) else not needs_cupti or torch < (2, 10)
+    assert report["devices"]["cuda:0"]["reserved_peak_bytes"] == run.printed
+
+
 def test_a_cupti_that_can_be_shared_admits_a_subscriber_that_passes_the_hooks(tmp_path):
     source = """
         kept = empty(10)

@@ -80,6 +80,8 @@ const char* cudaGetErrorString(cudaError_t error) {
   return text;
 }
 
+const char* cudaGetErrorName(cudaError_t error) { return cudaGetErrorString(error); }
+
 cudaError_t cudaDriverGetVersion(int* driverVersion) { return Result(cuDriverGetVersion(driverVersion)); }
 cudaError_t cudaRuntimeGetVersion(int* runtimeVersion) { return Store(runtimeVersion, CUDART_VERSION); }
 
@@ -116,6 +118,8 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int* leastPriority, int* greatestPr
   *leastPriority = 0;
   return Store(greatestPriority, -5);
 }
+
+cudaError_t cudaStreamGetPriority(cudaStream_t /*hStream*/, int* priority) { return Store(priority, 0); }
 
 // Memory.
 
