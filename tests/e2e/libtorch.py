@@ -24,7 +24,7 @@ def build(name, *flags):
         "-std=c++20",
         "-O1",
         "-pthread",
-        f"-D_GLIBCXX_USE_CXX11_ABI={int(b'__cxx11' in library)}",
+        f"-D_GLIBCXX_USE_CXX11_ABI={int(b'torchCheckFailEPKcS2_jRKNSt7__cxx11' in library)}",
         f"-DHAS_COPY_DATA={int(b'is_simple_data_ptr' in library)}",
         f"-isystem{torch / 'include'}",
         f"-isystem{c10.parents[1] / 'include'}",  # conda's place for them
