@@ -185,7 +185,7 @@ std::vector<std::int64_t>& CallTree::PeaksOf(int device) {
   for (DevicePeaks& known : peaks_) {
     if (known.device == device) return known.peaks;
   }
-  return peaks_.emplace_back(device, std::vector<std::int64_t>(beats_.size())).peaks;
+  return peaks_.emplace_back(DevicePeaks{device, std::vector<std::int64_t>(beats_.size())}).peaks;
 }
 
 void CallTree::AddBeat(NodeId id, std::int64_t visit) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <iterator>
 #include <map>
-#include <ranges>
 
 namespace memtrace {
 namespace {
@@ -143,8 +142,10 @@ bool AppendsToItself(std::string_view source) {
   for (const std::string_view call : {"cat(", "concatenate(", "vstack(", "hstack("}) {
     const std::size_t at = source.find(call, equals);
     if (at == std::string_view::npos) continue;
-    for (const auto part : std::views::split(source.substr(at + call.size()), ',')) {
-      if (Unwrapped({part.begin(), part.end()}) == target) return true;
+    for (std::size_t start = at + call.size(); start < source.size();) {
+      const std::string_view part = source.substr(start, source.find(',', start) - start);
+      if (Unwrapped(part) == target) return true;
+      start += part.size() + 1;
     }
   }
   return false;
