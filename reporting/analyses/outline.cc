@@ -17,7 +17,7 @@ void ChooseSpan(const std::vector<Envelope::Stretch>& stretches, const ProcessRe
   const Nanos first = stretches.front().first;
   const Nanos last = stretches.back().last.time;
   const auto idle_after = [&](std::size_t i) {
-    return stretches[i + 1].first - stretches[i].last.time > (last - first) / 8;
+    return stretches[i + 1].first - stretches[i].last.time > (last - first) / 16;
   };
   const std::vector<StepRow>& steps = process.step_detail.rows;
   Nanos needed_from = steps.empty() ? first : std::min(steps.front().start, usage.peak.time);

@@ -20,8 +20,9 @@ namespace {
 
 using format::Gauge;
 
-// Threads that do not exist, for the spans. Linux's own ids stay below 2^22.
-constexpr std::int64_t kStepsThread = 1 << 23;
+// Added to a pid, for a thread that holds the steps and a process that holds the blocks, whose many tall tracks would
+// bury the counters. Linux's own ids stay below 2^22.
+constexpr std::int64_t kMadeUp = 1 << 23;
 constexpr std::int64_t kPidsPerHost = 1 << 24;
 
 // From 2.4 on, torch.profiler counts from the start of the present quarter of a mean year. Before, from 1970.
@@ -48,9 +49,9 @@ class EventWriter {
       : out_(out), pid_(pid), shift_(info.start_unix - base - info.start_time), count_(count) {}
 
   // `fields` are JSON members.
-  void Write(const char* phase, Nanos time, const std::string& fields, std::int64_t thread = kStepsThread) {
-    out_.Write(absl::StrCat(count_++ == 0 ? "" : ",\n", R"({"ph":")", phase, R"(","pid":)", pid_, R"(,"tid":)",
-                            pid_ + thread, R"(,"ts":)", Micros(time + shift_), ",", fields, "}"));
+  void Write(const char* phase, Nanos time, const std::string& fields) { WriteFor(pid_, phase, time, fields); }
+  void WriteForBlocks(const char* phase, Nanos time, const std::string& fields) {
+    WriteFor(pid_ + kMadeUp, phase, time, fields);
   }
   void Counter(Nanos time, const std::string& name, std::int64_t bytes) {
     Write("C", time, absl::StrCat(R"("name":")", name, R"(","args":{"bytes":)", bytes, "}"));
@@ -62,6 +63,11 @@ class EventWriter {
   }
 
  private:
+  void WriteFor(std::int64_t pid, const char* phase, Nanos time, const std::string& fields) {
+    out_.Write(absl::StrCat(count_++ == 0 ? "" : ",\n", R"({"ph":")", phase, R"(","pid":)", pid, R"(,"tid":)",
+                            pid_ + kMadeUp, R"(,"ts":)", Micros(time + shift_), ",", fields, "}"));
+  }
+
   OutputFile& out_;
   std::int64_t pid_;
   Nanos shift_;
@@ -141,16 +147,16 @@ class PerfettoObserver final : public WindowedObserver {
     counters_[{block.device, block.gauge()}].bytes += block.size;
     if (!HasSpan(block)) return;
     const std::string span = SpanOf(lifetime);
-    writer_.Write("b", time,
-                  absl::StrCat(span, R"(,"args":{"bytes":)", block.size, ",", NamesOf(block.context).arguments,
-                               block.grouped ? absl::StrCat(R"(,"blocks":)", block.count) : "", "}"));
+    writer_.WriteForBlocks("b", time,
+                           absl::StrCat(span, R"(,"args":{"bytes":)", block.size, ",", NamesOf(block.context).arguments,
+                                        block.grouped ? absl::StrCat(R"(,"blocks":)", block.count) : "", "}"));
   }
 
   void Leave(const Lifetime& lifetime, Nanos time) override {
     const Block& block = lifetime.block;
     if (!Chosen(block.device)) return;
     counters_[{block.device, block.gauge()}].bytes -= block.size;
-    if (HasSpan(block)) writer_.Write("e", time, SpanOf(lifetime));
+    if (HasSpan(block)) writer_.WriteForBlocks("e", time, SpanOf(lifetime));
   }
 
   void Settle(Nanos time) override {
@@ -190,6 +196,8 @@ absl::Status WriteProcess(const ExportJob& job, std::size_t index, EventWriter& 
   const std::string name = absl::StrCat(process.Label(), job.report.hosts.size() > 1 ? " on " + process.info.host : "");
   const Nanos start = process.info.start_time;
   writer.Write("M", start, absl::StrCat(R"("name":"process_name","args":{"name":)", Quoted(name), "}"));
+  writer.WriteForBlocks("M", start,
+                        absl::StrCat(R"("name":"process_name","args":{"name":)", Quoted(name + ": blocks"), "}"));
   writer.Write("M", start, R"("name":"thread_name","args":{"name":"steps"})");
   for (const StepSpan& step : StepSpans(process)) {
     if (job.steps && !step.steps.Overlaps(*job.steps)) continue;

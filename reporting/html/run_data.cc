@@ -24,6 +24,7 @@ using nlohmann::json;
 constexpr std::size_t kMostTimelines = 64;
 constexpr std::size_t kMostOomMaps = 64;
 constexpr std::size_t kMostSentences = 200;
+constexpr std::size_t kMostSites = 2000;
 
 // How much each list may hold.
 struct Limits {
@@ -145,16 +146,19 @@ json StepsData(const ProcessReport& process, std::size_t most) {
   return data;
 }
 
-json DevicesData(const Report& report) {
+json DevicesData(const Report& report, Catalog& catalog) {
   json devices = json::array();
   for (const DeviceUsage& device : report.devices) {
-    devices.push_back({{"name", device.name},
-                       {"peak_bytes", device.peak.bytes},
-                       {"bound", !device.peak_caveat.empty()},
-                       {"allocations", device.allocations},
-                       {"reserved_peak_bytes", device.gauge_peak(Gauge::kReserved)},
-                       {"borrowed_peak_bytes", device.gauge_peak(Gauge::kBorrowed)},
-                       {"categories", device.peak.categories}});
+    devices.push_back(
+        {{"name", device.name},
+         {"peak_bytes", device.peak.bytes},
+         {"processes", device.process_count},
+         {"peak_holders", device.process_count > 1 ? PeakHolders(device.peak, kMostSites, catalog) : json::array()},
+         {"bound", !device.peak_caveat.empty()},
+         {"allocations", device.allocations},
+         {"reserved_peak_bytes", device.gauge_peak(Gauge::kReserved)},
+         {"borrowed_peak_bytes", device.gauge_peak(Gauge::kBorrowed)},
+         {"categories", device.peak.categories}});
   }
   return devices;
 }
@@ -162,14 +166,14 @@ json DevicesData(const Report& report) {
 json FindingsData(const Report& report, bool with_source, Catalog& catalog) {
   json findings = json::array();
   for (const Sentence& sentence : Sentences(report, with_source)) {
-    if (findings.size() >= kMostSentences && sentence.kind != "peak") continue;
+    if (findings.size() >= kMostSentences && sentence.kind != "device") continue;
     json finding = {{"kind", sentence.kind},
                     {"message", sentence.message},
+                    {"processes", sentence.processes},
                     {"site", sentence.site != nullptr ? catalog.SiteIndex(*sentence.site) : -1}};
     if (sentence.oom != nullptr) {
-      finding["oom"] = {{"process", sentence.process},
-                        {"device", sentence.oom->device},
-                        {"time", sentence.oom->time - report.processes[sentence.process].info.start_time}};
+      finding["oom"] = {{"device", sentence.oom->device},
+                        {"time", sentence.oom->time - report.processes[sentence.processes[0]].info.start_time}};
     }
     findings.push_back(std::move(finding));
   }
@@ -206,7 +210,7 @@ absl::StatusOr<json> RunData(const Run& run, const Report& report, const HtmlOpt
   for (std::size_t index = 0; index < report.processes.size(); ++index) {
     const ProcessReport& process = report.processes[index];
     const auto share = static_cast<std::size_t>(shares[index]);
-    const Limits limits{std::clamp<std::size_t>(events / 10 / report.processes.size(), 5, 2000),
+    const Limits limits{std::clamp<std::size_t>(events / 10 / report.processes.size(), 5, kMostSites),
                         share > 0 ? std::clamp<std::size_t>(events / 10 / chosen.size(), 100, 10'000) : 0};
     json data = ProcessData(process, limits, catalog);
     if (share > 0) {
@@ -229,7 +233,7 @@ absl::StatusOr<json> RunData(const Run& run, const Report& report, const HtmlOpt
                {"notes", report.notes},
                {"steps", report.steps},
                {"hosts", report.hosts.size()},
-               {"devices", DevicesData(report)},
+               {"devices", DevicesData(report, catalog)},
                {"findings", FindingsData(report, options.with_source, catalog)},
                {"processes", std::move(processes)}};
   catalog.WriteTo(data);

@@ -20,11 +20,11 @@ std::string SiteName(const Site& site) {
 
 std::string OomMessage(const Report& report, const Sentence& sentence, std::int64_t others) {
   const Oom& oom = *sentence.oom;
-  std::string message =
-      absl::StrCat(oom.cause == format::OomCause::kLimit ? "Over MEMTRACE_LIMIT on " : "Out of memory on ", oom.device,
-                   report.processes.size() > 1 ? absl::StrCat(" in ", report.processes[sentence.process].Label()) : "",
-                   ": ", SiteName(oom.site), " asked for ", FormatBytes(oom.requested_bytes), " while ",
-                   FormatBytes(oom.live_bytes), " was alive.");
+  std::string message = absl::StrCat(
+      oom.cause == format::OomCause::kLimit ? "Over MEMTRACE_LIMIT on " : "Out of memory on ", oom.device,
+      report.processes.size() > 1 ? absl::StrCat(" in ", report.processes[sentence.processes[0]].Label()) : "", ": ",
+      SiteName(oom.site), " asked for ", FormatBytes(oom.requested_bytes), " while ", FormatBytes(oom.live_bytes),
+      " was alive.");
   if (oom.cuda) absl::StrAppend(&message, " ", oom.cuda->explanation, " ", oom.cuda->advice);
   if (others > 0) absl::StrAppend(&message, " That line ran out ", Counted(others, "more time"), ".");
   return message;
@@ -37,7 +37,8 @@ void AddOoms(const Report& report, std::vector<Sentence>& sentences) {
     for (const Oom& oom : report.processes[process].ooms) {
       auto& [sentence, count] = by_site[absl::StrCat(oom.site.id, oom.cuda.has_value())];
       count += oom.repeats;
-      if (sentence.oom == nullptr || sentence.process == process) sentence = {"oom", "", &oom.site, &oom, process};
+      if (sentence.oom == nullptr || sentence.processes[0] == process)
+        sentence = {"oom", "", &oom.site, {process}, &oom};
     }
   }
   for (auto& [id, entry] : by_site) {
@@ -52,12 +53,13 @@ Sentence PeakSentence(const DeviceUsage& device) {
   const Holding& peak = device.peak;
   const SiteUsage& top = peak.sites.front();
   std::string message = absl::StrCat("Tensors on ", device.name, " peak at ", FormatBytes(peak.bytes));
+  if (device.process_count > 1) absl::StrAppend(&message, " over ", FormatCount(device.process_count), " processes");
   if (peak.step) absl::StrAppend(&message, " in step ", FormatCount(*peak.step));
   if (!peak.phase.empty()) absl::StrAppend(&message, " (", peak.phase, ")");
   absl::StrAppend(&message, ". The largest site is ", SiteName(top.site), ", with ", FormatBytes(top.bytes), " (",
                   FormatPercent(top.bytes, peak.bytes), ").",
                   device.peak_caveat.empty() ? "" : " This is a bound (" + device.peak_caveat + ").");
-  return {"peak", message, &top.site};
+  return {"device", message, &top.site};
 }
 
 }  // namespace
@@ -77,7 +79,7 @@ std::vector<Sentence> Sentences(const Report& report, bool with_source) {
   AddOoms(report, sentences);
   for (const Finding& finding : report.findings) {
     sentences.push_back({finding.kind, with_source ? finding.message : WithoutQuotedSource(finding.message),
-                         finding.site ? &*finding.site : nullptr});
+                         finding.site ? &*finding.site : nullptr, finding.processes});
   }
   std::vector<const DeviceUsage*> devices;
   for (const DeviceUsage& device : report.devices) {

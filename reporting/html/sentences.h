@@ -10,11 +10,11 @@
 namespace memtrace {
 
 struct Sentence {
-  std::string kind;  // a finding's, or "oom" or "peak"
+  std::string kind;  // a finding's, or "oom", or "device" for who holds its peak
   std::string message;
   const Site* site = nullptr;
+  std::vector<std::size_t> processes;  // those that it concerns; an OOM has one
   const Oom* oom = nullptr;
-  std::size_t process = 0;  // of the OOM
 };
 
 // The OOMs, the findings, then who holds each device's peak. They point into `report`.

@@ -39,7 +39,7 @@ class Side {
 function changeColumns() {
   const growth = (row) => row.new_bytes - row.old_bytes;
   return [
-    {title: "Change", width: "110px", number: true, key: growth,
+    {title: "Change", width: "110px", number: true, key: (row) => Math.abs(growth(row)),
      cell: (row) => row.has_old !== false && row.has_new !== false && bytesNode(growth(row), growth(row) > 0 ? "b.bad" : growth(row) < 0 ? "b.good" : "span.muted", formatChange(growth(row)))},
     {...bytesColumn("Old", (row) => row.old_bytes), cell: (row) => row.has_old !== false && bytesNode(row.old_bytes)},
     {...bytesColumn("New", (row) => row.new_bytes), cell: (row) => row.has_new !== false && bytesNode(row.new_bytes)},
@@ -53,7 +53,7 @@ async function showComparison(root, comparison, runs) {
     moment.showMoment(series, at, `${name}: `);
   }));
   const title = el("h2");
-  const changes = new Table([...changeColumns(), textColumn("Site", (row) => siteLabel(row.site), "26%"),
+  const changes = new Table([...changeColumns(), textColumn("Site", (row) => siteLabel(row.site), "22%"),
                              textColumn("Function", (row) => row.site.function, "14%"), sourceColumn((row) => row.site)],
                             {name: "Changes", sortBy: 0, limit: 8, empty: "Every site holds what it held."});
   let current;
@@ -74,8 +74,9 @@ async function showComparison(root, comparison, runs) {
     const choices = runs.map((run, i) => (run ? tracksFor(run, peak, figures[i]) : []));
     const ceiling = largest(choices.flat().map(({track}) => Math.max(track.peak_bytes, track.reserved_peak_bytes)));
     for (const [i, side] of sides.entries()) {
-      // A region's figure counts only its own blocks, so it is no level of the timeline.
-      const comparable = peak.region === null && figures[1 - i] > 0 && (i === 1 || !runs[1]);
+      // The figure of a region, or of several processes together, is no level of a timeline.
+      const own = choices[i][0]?.track;
+      const comparable = peak.region === null && [own?.peak_bytes, own?.gated_bytes].includes(figures[i]) && figures[1 - i] > 0 && (i === 1 || !runs[1]);
       const rules = comparable ? [{bytes: figures[1 - i], label: `${i ? "old" : "new"} peak ${formatBytes(figures[1 - i])}`}] : [];
       if (current === peak) await side.show(choices[i], 0, {ceiling, rules});
     }
@@ -83,12 +84,12 @@ async function showComparison(root, comparison, runs) {
 
   const tone = {failed: ".bad", passed: "", updated: ""}[comparison.outcome] ?? ".bad";
   fill(root, headerNode(`memtrace ${comparison.command}`, comparison.inputs, comparison.outcome && el(`span.tag${tone}`, {id: "outcome", style: "align-self: center"}, comparison.outcome)),
-       el("div.summary.even", null,
+       el("div.summary.wide", null,
           el("section.panel", {id: "findings"}, el("h2", null, "Findings"),
              sentenceList(comparison.sentences.map(({tag, bad, message}) => ({tag, tone: bad ? "bad" : "quiet", content: message})))),
           el("section.panel", {id: "peaks"}, peaks.show(comparison.peaks))),
        comparison.peaks.length > 0 && [el("section.panel", {id: "changes"}, el("div.bar", null, title), changes.node),
-                                       sides.map((side) => side.node), moment.node, el("p.note", null, TIMELINE_HELP)]);
+                                       sides.map((side) => side.node), moment.node]);
   const [first] = sortByRank(comparison.peaks, (peak) => [peak.verdict === "failed", peak.region === null, Math.abs(peak.new_bytes - peak.old_bytes), peak.new_bytes]);
   if (first) await choose(first);
 }

@@ -31,7 +31,7 @@ function choice(name, labels, chosen, onChoose) {
     onChoose(index);
   }));
   press(chosen);
-  return el("span.group", {role: "group", "aria-label": name}, buttons);
+  return Object.assign(el("span.group", {role: "group", "aria-label": name}, buttons), {press});
 }
 
 function menu(name, labels, chosen, onChoose) {
@@ -100,11 +100,11 @@ function formatShare(part, whole) {
 const bytesNode = (bytes, spec = "span", text = formatBytes(bytes)) =>
   el(spec, {"data-bytes": bytes, title: `${formatCount(bytes)} bytes`}, text);
 
-/** A time since the start, with enough digits to tell instants `resolution` apart. Both are nanoseconds. */
-function formatTime(time, resolution = 1e6) {
+/** Nanoseconds since the start, with enough digits to tell instants `resolution` apart. `latest` chooses the form. */
+function formatTime(time, resolution = 1e6, latest = time) {
   const digits = clamp(Math.ceil(9 - Math.log10(resolution) - 1e-9), 0, 9);
   const seconds = Number((time / 1e9).toFixed(digits));
-  if (seconds < 120) return `${seconds.toFixed(digits)} s`;
+  if (latest < 120e9) return `${seconds.toFixed(digits)} s`;
   const minutes = String(Math.floor(seconds / 60) % 60).padStart(2, "0");
   return `${Math.floor(seconds / 3600)}:${minutes}:${(seconds % 60).toFixed(digits).padStart(digits ? digits + 3 : 2, "0")}`;
 }

@@ -17,11 +17,7 @@ class Explorer {
     this.segments = new SegmentPanel();
     this.overview = run.processes.length > 1 ? new OverviewPanel(run, (process, track) => this.choose(process, track)) : null;
     this.processes = run.processes.filter((process) => process.tracks.length > 0);
-    this.processMenu = menu("Process", this.processes.map((process) => processLabel(run, process)), 0, (index) => {
-      const {tracks} = this.processes[index];
-      const alike = tracks.find((t) => t.device === this.track.device) ?? tracks.find((t) => (t.device === "cpu") === (this.track.device === "cpu"));
-      this.choose(this.processes[index], alike ?? tracks[0]);
-    });
+    this.processMenu = menu("Process", this.processes.map((process) => processLabel(run, process)), 0, (index) => this.chooseProcess(this.processes[index]));
     this.processMenu.hidden = this.processes.length < 2;
     this.deviceMenu = menu("Device", [], 0, (index) => this.choose(this.process, this.process.tracks[index]));
     this.controls = el("span.bar", {style: "margin: 0"}, this.timeline.controls);
@@ -38,6 +34,23 @@ class Explorer {
     const {process, track} = firstChoice(this.run);
     await this.choose(process, track);
     if (track.ooms > 0 && track.timeline) this.timeline.goTo(this.timeline.series.ooms.at(-1));
+  }
+
+  /** Stays on the device, or at least on its kind, where the process has it. */
+  chooseProcess(process) {
+    const rank = ({device}) => [device === this.track.device, (device === "cpu") === (this.track.device === "cpu")];
+    return this.choose(process, sortByRank(process.tracks, rank)[0]);
+  }
+
+  async showProcess(process) {
+    await this.chooseProcess(process);
+    this.panel.scrollIntoView({block: "nearest"});
+  }
+
+  /** The peak of the processes that share a device is on no one's timeline. */
+  showTogether(device) {
+    this.moment.showPeak(this.run, device, `${device.name}, ${device.processes} processes together: `);
+    this.moment.node.scrollIntoView({block: "nearest"});
   }
 
   async choose(process, track) {
@@ -64,8 +77,7 @@ class Explorer {
     if (index >= 0) this.segments.show(this.run, this.track, index);
   }
 
-  async showOom(oom) {
-    const process = this.run.processes[oom.process];
+  async showOom(process, oom) {
     const track = process.tracks.find((t) => t.device === oom.device);
     if (!track) return;
     await this.choose(process, track);
@@ -91,7 +103,6 @@ async function showReport(root, run) {
   const explorer = firstChoice(run) ? new Explorer(run) : null;
   const facts = [run.name, run.steps > 0 && plural(run.steps, "step"), run.torch && `torch ${run.torch}`].filter(Boolean);
   fill(root, headerNode("memtrace", run.command, el("span.note", null, facts.join(" · "))),
-       el("div.summary", null, findingsPanel(run, explorer), devicesPanel(run)), explorer?.nodes,
-       el("p.note", null, TIMELINE_HELP));
+       el("div.summary", null, findingsPanel(run, explorer), devicesPanel(run, explorer)), explorer?.nodes);
   await explorer?.start();
 }

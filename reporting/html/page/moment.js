@@ -55,16 +55,16 @@ class MomentPanel {
     this.show(series.run, series.aliveAt(moment), prefix, name, series.when(moment) + standsFor);
   }
 
-  /** For a process that has no timeline in this file. */
+  /** For a peak that is on no timeline of this file: a track's or a whole device's. */
   showPeak(run, track, prefix = "") {
     const alive = track.peak_holders.map(([holder, bytes, count]) => ({holder: run.holders[holder], bytes, count}));
-    this.show(run, alive, prefix, " at the peak", formatTime(track.peak_time));
+    this.show(run, alive, prefix, " at the peak", track.peak_time && formatTime(track.peak_time));
   }
 
   show(run, alive, prefix, name, when) {
     Object.assign(this, {run, alive, total: sum(alive.map((entry) => entry.bytes))});
     fill(this.heading, prefix, bytesNode(this.total), ` alive${name}`);
-    fill(this.caption, `${plural(sum(alive.map((entry) => entry.count)), "block")} at ${when}`);
+    fill(this.caption, `${plural(sum(alive.map((entry) => entry.count)), "block")}${when ? ` at ${when}` : ""}`);
     this.draw();
   }
 

@@ -35,15 +35,18 @@ class OverviewPanel {
       const excess = standsOut(row) && largestExcess(run, row.track, this.median);
       return excess ? `${formatChange(excess.bytes)} at ${siteLabel(excess.site, shortPlace)}` : "";
     };
+    const againstMedian = [
+      {title: "To median", width: "104px", number: true, key: difference,
+       cell: (row) => !row.process.worker && this.median !== null && el(standsOut(row) ? "b.bad" : "span.muted", null, formatChange(difference(row)))},
+      {title: "Differs most", width: "19%", cell: where},
+    ];
     this.table = new Table([
       {title: "Process", width: "19%", key: (row) => run.processes.indexOf(row.process),
        cell: (row) => link(processLabel(run, row.process), () => onChoose(row.process, row.track))},
       textColumn("Device", (row) => row.track.device, "76px"),
       {title: "Tensors over time", cell: (row) => outlineNode(row.track.outline, this.ceiling)},
       bytesColumn("Peak", (row) => row.track.peak_bytes),
-      {title: "To median", width: "104px", number: true, key: difference,
-       cell: (row) => !row.process.worker && this.median !== null && el(standsOut(row) ? "b.bad" : "span.muted", null, formatChange(difference(row)))},
-      {title: "Differs most", width: "19%", cell: where},
+      ...(run.processes.filter((process) => !process.worker).length > 1 ? againstMedian : []),
       bytesColumn("RSS peak", (row) => row.process.rss_peak_bytes),
       {title: "End", width: "80px", key: (row) => row.process.ending,
        cell: ({process}) => el(process.failed ? "span.bad" : "span.muted", null, process.ending)},

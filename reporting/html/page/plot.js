@@ -85,7 +85,7 @@ class Plot {
     this.last = lastAtMost(series.start, this.view[1]);
     this.kinds = new Set(series.kind.slice(this.first, this.last + 1));
     const lostPeak = series.peak < 0 ? series.track.peak_bytes : 0;
-    this.scale = 1.06 * largest([1, this.ceiling, lostPeak, largest(this.reserved), ...this.rules.map((r) => r.bytes),
+    this.scale = (1 + LANE / this.height) * largest([1, this.ceiling, lostPeak, largest(this.reserved), ...this.rules.map((r) => r.bytes),
                                  largest(Array.from(this.moments, (m) => series.total[m] ?? 0))]);
     this.pieces = [];
     this.marks = [];
@@ -128,11 +128,16 @@ class Plot {
       text(formatBytes(bytes).replace(/\.0+ /, " "), LEFT - 8, this.y(bytes), "right");
     }
     if (this.series.process.steps.from.length) text("step", LEFT - 8, this.stepLane + 8, "right");
+    if (this.series.process.regions.from.length) text("region", LEFT - 8, this.regionLane + 8, "right");
     const tick = timeStep(130 * this.resolution);
-    for (let time = Math.ceil(this.view[0] / tick) * tick; time <= this.view[1]; time += tick) {
-      pen.fillRect(Math.round(this.x(time)), this.axis, 1, 4);
-      if (this.x(time) < LEFT + this.count - 30) text(formatTime(time, tick), this.x(time), this.axis + 13, "center");
-    }
+    const places = [];
+    for (let at = Math.ceil(this.view[0] / tick) * tick; at <= this.view[1]; at += tick) places.push(at);
+    const times = places.map((at) => this.series.clock(at));
+    const finest = Math.min(1e9, ...times.slice(1).map((time, i) => Math.max(1, time - times[i])));
+    places.forEach((at, i) => {
+      pen.fillRect(Math.round(this.x(at)), this.axis, 1, 4);
+      if (this.x(at) < LEFT + this.count - 30) text(formatTime(times[i], finest, times.at(-1)), this.x(at), this.axis + 13, "center");
+    });
   }
 
   drawBands() {
@@ -223,7 +228,7 @@ class Plot {
     this.ink("--muted");
     for (let i = Math.max(0, lastAtMost(phases.from, this.view[0])); phases.from[i] <= this.view[1]; i++) {
       const left = Math.max(LEFT, this.x(phases.from[i]));
-      if (this.x(phases.to[i]) - left < 75) continue;
+      if (Math.min(this.x(phases.to[i]), LEFT + this.count) - left < 62) continue;
       this.pen.fillRect(Math.round(left), this.top + 2, 1, 11);
       this.text(phases.name[i], left + 4, this.top + 8);
     }
@@ -232,7 +237,8 @@ class Plot {
   drawRegions() {
     const {from, to, name, depth} = this.series.process.regions;
     from.forEach((time, i) => {
-      if (depth[i] <= 2) this.drawSpan(time, to[i], this.regionLane + LANE * depth[i], "--chosen", name[i]);
+      const narrow = to[i] - time < 4 * this.resolution;
+      if (depth[i] <= 2) this.drawSpan(time, to[i], this.regionLane + LANE * depth[i], narrow ? "--accent" : "--chosen", name[i]);
     });
   }
 
@@ -280,7 +286,7 @@ class Plot {
     const {pen, ink, series} = this;
     const inView = (x) => x >= LEFT - 0.5 && x <= LEFT + this.count + 0.5;
     const flags = series.ooms.map((moment) => ({moment, time: series.time(moment), label: "OOM", colour: "--bad"}));
-    flags.unshift({moment: series.peak, time: series.track.peak_time, colour: "--text",
+    flags.unshift({moment: series.peak, time: series.peak < 0 ? series.track.peak_time : series.time(series.peak), colour: "--text",
                    label: `peak ${formatBytes(series.track.peak_bytes)}${series.peak < 0 ? " (detail not in the trace)" : ""}`});
     for (const {moment, time, label, colour} of flags) {
       const x = this.x(time);

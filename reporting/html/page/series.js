@@ -39,6 +39,8 @@ const EXACT = 0;    // one event, in a stretch that keeps them all
 const HIGHEST = 1;  // the highest moment of a stretch, standing for all of it
 const GAP = 2;      // the trace has nothing from here to the next moment
 
+const MOMENT_WIDTH = 1000;  // on the evenly spaced axis
+
 /** Puts the summed changes and the single blocks' births and frees into one list in the order of the moments. */
 function mergeChanges(length, summed, blocks) {
   const forEach = (visit) => {
@@ -83,6 +85,31 @@ class Series {
     const last = Math.max(data.end, first + 1000);
     this.end = last;
     this.extent = [Math.max(0, first - (last - first) / 200), last + (last - first) / 200];
+  }
+
+  /** Where a time lies on the axis, and the reverse. */
+  place(time) { return time; }
+  clock(place) { return place; }
+
+  /** The same series on an axis that gives each moment the same width, so that bursts spread out and waits shrink. */
+  evenlySpaced() {
+    const {process, track} = this;
+    const times = Float64Array.from([...this.start, Math.max(this.end, this.start.at(-1) + 1)]);
+    const places = times.map((_, moment) => moment * MOMENT_WIDTH);
+    const mapping = (from, to) => (value) => {
+      const i = clamp(lastAtMost(from, value), 0, from.length - 2);
+      return to[i] + (to[i + 1] - to[i]) * clamp((value - from[i]) / (from[i + 1] - from[i] || 1), 0, 1);
+    };
+    const place = mapping(times, places);
+    const spans = (list) => ({...list, from: list.from.map(place), to: list.to.map(place)});
+    const curve = (list) => ({...list, time: list.time.map(place)});
+    const extent = [-places.at(-1) / 200, places.at(-1) * 1.005];
+    return Object.assign(Object.create(this), {
+      place, clock: mapping(places, times), extent, end: places.at(-1), start: places.subarray(0, -1), map: null,
+      reserved: curve(this.reserved), track: {...track, peak_time: place(track.peak_time)},
+      process: {...process, rss: curve(process.rss), steps: spans(process.steps), phases: spans(process.phases), regions: spans(process.regions)},
+      time: (moment) => (moment + 0.5) * MOMENT_WIDTH, firstView: () => extent, blocks: this.blocks.bind(this),
+    });
   }
 
   static async load(run, process, track) {

@@ -1,6 +1,7 @@
 // The top of the page: findings in sentences, and the peak of each device.
 
-const FIRST_FINDINGS = 4;
+const FIRST_FINDINGS = 3;
+const TAGS = {oom: "OOM", peak: "advice", device: "peak"};
 
 function headerNode(title, subtitle, ...extras) {
   const root = document.documentElement;
@@ -27,11 +28,21 @@ function sentenceList(items) {
 }
 
 function findingsPanel(run, explorer) {
-  const source = (site) => run.sites[site]?.source && [el("br"), el("code.muted", null, run.sites[site].source)];
+  const source = ({site, message}) => {
+    const line = run.sites[site]?.source;
+    return Boolean(line) && !message.includes(`\`${line}\``) && [el("br"), el("code.muted", null, line)];
+  };
+  const action = ({oom, processes}) => {
+    const process = run.processes[processes[0]];
+    if (oom) return link("Show", () => explorer.showOom(process, oom));
+    if (run.processes.length < 2 || !process?.tracks.length) return null;
+    const label = processLabel(run, process);
+    return link(`In ${label}${processes.length > 1 ? ` and ${processes.length - 1} more` : ""}`, () => explorer.showProcess(process));
+  };
   const items = run.findings.map((finding) => ({
-    tag: finding.kind === "oom" ? "OOM" : finding.kind.replaceAll("_", " "),
+    tag: TAGS[finding.kind] ?? finding.kind.replaceAll("_", " "),
     tone: ["oom", "leak", "outside_tensors"].includes(finding.kind) ? "bad" : null,
-    content: [finding.message, " ", finding.oom && link("Show", () => explorer.showOom(finding.oom)), source(finding.site)],
+    content: [finding.message, " ", action(finding), source(finding)],
   }));
   const problems = run.problems.map((problem) => ({tag: run.complete ? "not seen" : "incomplete", tone: run.complete ? "quiet" : "bad", content: problem}));
   problems.push(...run.notes.map((note) => ({tag: "note", tone: "quiet", content: note})));
@@ -40,17 +51,23 @@ function findingsPanel(run, explorer) {
             sentenceList(run.complete ? [...items, ...problems] : [...problems.slice(0, 1), ...items, ...problems.slice(1)]));
 }
 
-function devicesPanel(run) {
+function devicesPanel(run, explorer) {
+  const used = run.devices.filter((device) => device.allocations > 0 || device.borrowed_peak_bytes > 0);
+  const devices = sortByRank(used.length ? used : run.devices, (device) => [device.name !== "cpu"]);
+  const roomy = devices.length === 1 && run.findings.length > 1;
   const extra = (label, bytes) => bytes > 0 && `${label} ${formatBytes(bytes)}`;
-  return el("section.panel.devices", {id: "devices", tabindex: run.devices.length > 3 ? 0 : null},
+  return el("section.panel", {id: "devices"},
     el("h2", null, run.processes.length > 1 ? `Peak per device, ${run.hosts > 1 ? "highest host" : "all processes together"}` : "Peak per device"),
-    run.devices.map((device) => {
+    el("div.devices", {tabindex: devices.length > 3 ? 0 : null}, devices.map((device) => {
       const top = indexOfLargest(device.categories);
       return el("div.device", {"data-device": device.name},
         el("div.bar", null, el("b.grow", null, device.name), device.bound && el("span.muted", null, "at most"), bytesNode(device.peak_bytes, "span.figure")),
         categoryBar(run, device.categories, sum(device.categories)),
-        el("p.note", null, [device.categories[top] > 0 && `${formatShare(device.categories[top], sum(device.categories))} ${run.categories[top]}`,
+        roomy && el("div.legend", null, device.categories.map((bytes, i) => bytes > 0 &&
+          el("span", null, swatch(categoryColour(run, i)), run.categories[i], bytesNode(bytes, "b")))),
+        el("p.note", null, [!roomy && device.categories[top] > 0 && `${formatShare(device.categories[top], sum(device.categories))} ${run.categories[top]}`,
           plural(device.allocations, "allocation"), extra("reserved", device.reserved_peak_bytes),
-          extra("borrowed", device.borrowed_peak_bytes)].filter(Boolean).join(" · ")));
-    }));
+          extra("borrowed", device.borrowed_peak_bytes)].filter(Boolean).join(" · ")),
+        device.peak_holders.length > 0 && link(`Sites of all ${device.processes} processes`, () => explorer.showTogether(device)));
+    })));
 }

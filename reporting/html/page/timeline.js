@@ -7,7 +7,8 @@ class Timeline {
   /** options: onSelect(series, moment), height, and for comparisons ceiling and rules. */
   constructor(options) {
     this.options = {height: 250, ceiling: 0, rules: [], ...options};
-    this.bySite = false;
+    this.bySite = null;  // until the reader chooses
+    this.evenly = false;
     this.canvas = el("canvas.plot", {
       tabindex: 0, role: "application", "aria-label": `Memory over time. ${TIMELINE_HELP}`,
       onpointerdown: (event) => this.press(event),
@@ -15,7 +16,7 @@ class Timeline {
       onpointerup: (event) => this.release(event),
       onpointercancel: () => this.endDrag(),
       onpointerleave: () => tooltip.hide(),
-      ondblclick: () => this.setView(this.series.extent),
+      ondblclick: () => this.setView(this.drawn.extent),
       onwheel: (event) => this.wheel(event),
       onkeydown: (event) => this.key(event),
     });
@@ -24,26 +25,46 @@ class Timeline {
     this.legend = el("div.legend");
     this.fidelity = el("p.note.fidelity");
     this.oomButton = button("OOM", () => this.nextOom(), "Select the next out-of-memory error (O)");
+    this.stacking = choice("Stack by", ["By category", "By site"], 0, (index) => this.stackBySite(index === 1));
+    this.spacing = choice("Space by", ["Time", "Events"], 0, (index) => this.spaceEvenly(index === 1));
     this.controls = [
-      choice("Stack by", ["By category", "By site"], 0, (index) => this.stackBySite(index === 1)),
+      this.stacking, this.spacing,
       el("span.group", null, button("Peak", () => this.goTo(this.series.peak), "Select the peak (P)"),
          button("Step", () => this.zoomToStep(), "Zoom to the step around the selected moment (S)"),
          button("Blocks", () => this.zoomToBlocks(), "Zoom to the single blocks around the selected moment")),
       this.oomButton,
       el("span.group", null, button("+", () => this.zoom(0.5), "Zoom in (+)"), button("−", () => this.zoom(2), "Zoom out (−)"),
-         button("Whole run", () => this.setView(this.series.extent), "Show the whole run (0)")),
+         button("Whole run", () => this.setView(this.drawn.extent), "Show the whole run (0)")),
     ];
-    this.node = el("div.timeline", null, el("div.chart", null, this.canvas, this.range, this.map), this.legend, this.fidelity);
+    this.node = el("div.timeline", null, el("div.chart", null, this.canvas, this.range, this.map), this.legend,
+                   el("div.foot", null, this.fidelity, el("details.note", null, el("summary", null, "Mouse and keys"), TIMELINE_HELP)));
     new ResizeObserver(() => this.canvas.clientWidth !== this.drawnWidth && this.redrawSoon()).observe(this.node);
     addEventListener("themechange", () => this.draw());
   }
 
   show(series) {
     this.series = series;
-    this.view = series.firstView();
+    this.spacing.hidden = series.kind.includes(HIGHEST);
+    this.drawn = this.evenly && !this.spacing.hidden ? series.evenlySpaced() : series;
+    this.view = this.drawn.firstView();
     this.oomButton.hidden = series.ooms.length === 0;
-    this.grouping = this.bySite ? series.bySite() : series.byCategory();
-    this.select(series.peak >= 0 ? series.peak : indexOfLargest(series.total));
+    const highest = series.peak >= 0 ? series.peak : indexOfLargest(series.total);
+    const byCategory = series.byCategory();
+    const other = series.bandsAt([highest], byCategory)[series.run.categories.indexOf("other")];
+    const bySite = this.bySite ?? other > series.total[highest] / 2;
+    this.stacking.press(Number(bySite));
+    this.grouping = bySite ? series.bySite() : byCategory;
+    this.select(highest);
+  }
+
+  /** `series` keeps true times. `drawn` and `view` are in the units of the axis. */
+  spaceEvenly(evenly) {
+    const times = this.view.map((edge) => this.drawn.clock(edge));
+    this.evenly = evenly;
+    this.drawn = evenly ? this.series.evenlySpaced() : this.series;
+    const [from, to] = times.map((time) => this.drawn.place(time));
+    this.setView(evenly ? [from, to + 2 * MOMENT_WIDTH] : [from, to]);
+    this.draw();
   }
 
   stackBySite(bySite) {
@@ -62,7 +83,7 @@ class Timeline {
   /** Selects a moment, and brings it into view. */
   goTo(moment) {
     if (!(moment >= 0)) return;
-    const time = this.series.time(moment);
+    const time = this.drawn.time(moment);
     if (time < this.view[0] || time > this.view[1]) this.centreOn(time);
     this.select(moment);
   }
@@ -70,7 +91,7 @@ class Timeline {
   nextOom() { this.goTo(this.series.ooms.find((moment) => moment > this.selected) ?? this.series.ooms[0]); }
 
   setView([from, to]) {
-    const [first, last] = this.series.extent;
+    const [first, last] = this.drawn.extent;
     const span = Math.min(Math.max(to - from, 200), last - first);
     const start = clamp((from + to - span) / 2, first, last - span);
     this.view = [start, start + span];
@@ -80,13 +101,16 @@ class Timeline {
   centreOn(time) { this.pan(time - (this.view[0] + this.view[1]) / 2); }
   pan(time) { this.setView(this.view.map((edge) => edge + time)); }
 
-  zoom(factor, anchor = this.series.time(this.selected)) {
+  zoom(factor, anchor = this.drawn.time(this.selected)) {
     const [from, to] = this.view;
     if (!(anchor >= from && anchor <= to)) anchor = (from + to) / 2;
     this.setView(this.view.map((edge) => anchor + (edge - anchor) * factor));
   }
 
-  zoomTo(from, to) { this.setView([from - (to - from) / 40, to + (to - from) / 40]); }
+  zoomTo(...times) {
+    const [from, to] = times.map((time) => this.drawn.place(time));
+    this.setView([from - (to - from) / 40, to + (to - from) / 40]);
+  }
 
   zoomToStep() {
     const step = this.series.stepAt(this.series.time(this.selected));
@@ -96,7 +120,7 @@ class Timeline {
 
   /** Zooms to the events around the selected moment, or around the nearest one that has its neighbours. */
   zoomToBlocks() {
-    const {kind, start} = this.series;
+    const {kind, start} = this.drawn;
     const distance = (moment) => Math.abs(start[moment] - start[this.selected]);
     const [centre] = [kind.lastIndexOf(EXACT, this.selected), kind.indexOf(EXACT, this.selected)]
       .filter((moment) => moment >= 0).sort((a, b) => distance(a) - distance(b));
@@ -104,7 +128,7 @@ class Timeline {
     let [first, last] = [centre, centre];
     while (first > centre - 60 && kind[first - 1] === EXACT) first--;
     while (last < centre + 60 && kind[last + 1] === EXACT) last++;
-    this.setView([start[first], start[last]]);
+    this.setView([start[first], Math.max(start[last], this.drawn.time(last))]);
     this.select(centre);
   }
 
@@ -162,7 +186,7 @@ class Timeline {
     }
     const column = plot.columnAt(event.offsetX);
     const bytes = series.bandsAt([moment], grouping);
-    tooltip.show(event, el("div.muted", null, series.when(moment, plot.resolution)), row(null, "Tensors", series.total[moment]),
+    tooltip.show(event, el("div.muted", null, series.when(moment, series === this.drawn ? plot.resolution : 1e3)), row(null, "Tensors", series.total[moment]),
                  grouping.bands.map((band, i) => row(swatch(band.colour), band.label, bytes[i])).reverse(),
                  row(null, "Reserved", plot.reserved[column]), row(null, "RSS, last sampled", plot.rss[column]));
   }
@@ -178,13 +202,13 @@ class Timeline {
   dragMap(event) {
     if (event.buttons !== 1) return;
     this.map.setPointerCapture(event.pointerId);
-    const [from, to] = this.series.extent;
+    const [from, to] = this.drawn.extent;
     this.centreOn(from + (to - from) * (event.offsetX - LEFT) / this.plot.count);
   }
 
   /** One event at a time where single blocks show; otherwise to the highest moment of the next few pixels. */
   nudge(direction) {
-    const {series, plot} = this;
+    const {drawn: series, plot} = this;
     let moment = clamp(this.selected + direction, 0, series.length - 1);
     if (!plot.showsBlocks) {
       const reach = series.time(this.selected) + direction * 6 * plot.resolution;
@@ -203,7 +227,7 @@ class Timeline {
     const action = {
       "arrowleft": () => arrow(-1), "arrowright": () => arrow(1),
       "+": () => this.zoom(0.5), "=": () => this.zoom(0.5), "-": () => this.zoom(2),
-      "0": () => this.setView(this.series.extent),
+      "0": () => this.setView(this.drawn.extent),
       "home": () => this.goTo(0), "end": () => this.goTo(this.series.length - 1),
       "p": () => this.goTo(this.series.peak), "o": () => this.nextOom(), "s": () => this.zoomToStep(),
     }[event.key.toLowerCase()];
@@ -218,7 +242,7 @@ class Timeline {
   }
 
   draw() {
-    const {series, view, grouping, selected} = this;
+    const {drawn: series, view, grouping, selected} = this;
     if (!series || this.canvas.clientWidth === 0) return;
     const {height, ceiling, rules} = this.options;
     this.drawnWidth = this.canvas.clientWidth;
@@ -245,6 +269,7 @@ class Timeline {
     } else {
       sentences.push("Each pixel column shows its highest moment. Zoom in for single blocks.");
     }
+    if (this.drawn !== this.series) sentences.push("Events are evenly spaced.");
     if (plot.kinds.has(GAP)) sentences.push("Pale stretches are not in the trace: each repeats the last moment before it, and the level in it is not known.");
     const shortest = this.series.process.shortest_region;
     if (shortest > 0) sentences.push(`Regions shorter than ${formatDuration(shortest)} are not drawn.`);
