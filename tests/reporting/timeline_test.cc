@@ -1,0 +1,223 @@
+#include "reporting/html/timeline.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <map>
+#include <random>
+
+#include "reporting/html/survey.h"
+#include "reporting/read/run.h"
+#include "reporting/replay/replay.h"
+#include "reporting/util/envelope.h"
+#include "reporting/views/text_timeline.h"
+#include "tests/reporting/trace_builder.h"
+
+namespace memtrace {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+using BytesByLine = std::map<std::int64_t, std::int64_t>;
+
+TEST(Envelope, KeepsTheHighestLevelOfAnyStretchInBoundedRoom) {
+  std::mt19937 random(1);
+  Envelope envelope(64);
+  std::map<Nanos, std::int64_t> levels;
+  Nanos time = 1000;
+  for (std::int64_t tick = 1; tick <= 100'000; ++tick) {
+    time += 1 + random() % (tick % 1000 == 0 ? 100'000 : 10);
+    envelope.Add({time, tick}, levels[time] = random() % 1'000'000);
+    ASSERT_LE(envelope.stretches().size(), 65U);
+  }
+  auto level = levels.begin();
+  for (const Envelope::Stretch& stretch : envelope.stretches()) {
+    ASSERT_EQ(stretch.first, level->first);
+    std::int64_t high = 0;
+    for (; level != levels.end() && level->first <= stretch.last.time; ++level) high = std::max(high, level->second);
+    EXPECT_EQ(stretch.high, high);
+    EXPECT_EQ(levels[stretch.high_at.time], high);
+  }
+  EXPECT_EQ(level, levels.end());
+}
+
+TEST(Envelope, ColumnsHoldALevelUntilItChanges) {
+  Envelope envelope(64);
+  envelope.Add({0, 1}, 5);
+  envelope.Add({250, 2}, 90);
+  envelope.Add({251, 3}, 2);
+  EXPECT_THAT(envelope.Columns(0, 500, 5), ElementsAre(5, 5, 90, 2, 2));
+}
+
+// A random program, and what each of its lines held after each event.
+struct Program {
+  Program(unsigned seed, int events, bool capped) {
+    std::mt19937 random(seed);
+    std::vector<std::tuple<int, int, std::int64_t>> live;  // slot, line, size
+    BytesByLine held;
+    for (int event = 1; event <= events; ++event) {
+      if (random() % 500 == 0) trace.Wait(random() % 10'000'000);
+      if (live.size() < 5 || random() % 100 < 51) {
+        const int line = 1 + static_cast<int>(random() % 40);
+        const std::int64_t size = 1 + random() % 5000;
+        live.emplace_back(trace.Alloc(trace.Line(line), size), line, size);
+        held[line] += size;
+      } else {
+        std::swap(live[random() % live.size()], live.back());
+        const auto [slot, line, size] = live.back();
+        live.pop_back();
+        trace.Free(slot);
+        if ((held[line] -= size) == 0) held.erase(line);
+      }
+      history[trace.now()] = held;
+      if (event == events / 3) trace.Oom(trace.Line(99), 1 << 30);
+      if (capped && event % (events / 8) == 0 && event < events) trace.NextFile(/*sum_blocks=*/random() % 2 == 0);
+    }
+    trace.Exit();
+    if (!capped) return;
+    for (const std::size_t file : {1, 4, 5}) trace.CutBack(file);
+  }
+
+  TraceBuilder trace;
+  std::map<Nanos, BytesByLine> history;
+};
+
+class Feeder : public LifetimeObserver {
+ public:
+  Feeder(const ProcessState& state, Timeline& timeline) : LifetimeObserver(state), timeline_(timeline) {}
+  void OnEnd() override {
+    ForEachUnderWay([&](const Lifetime& lifetime) { timeline_.Add(lifetime, INT64_MAX, Category::kOther); });
+  }
+
+ private:
+  void Began(const Lifetime& /*lifetime*/) override {}
+  void Ended(const Lifetime& lifetime) override { timeline_.Add(lifetime, state().now.tick, Category::kOther); }
+
+  Timeline& timeline_;
+};
+
+struct Drawn {
+  std::vector<Moment> moments;
+  std::vector<BytesByLine> alive;  // at each moment
+  std::size_t changes = 0;
+};
+
+Drawn Draw(const TraceBuilder& trace, const Allowance& allowance, std::size_t most_changes) {
+  const TemporaryFolder folder;
+  trace.WriteTo(folder);
+  const Report report = ReportOfPath(folder.path());
+  const ProcessTrace files = OpenRun({folder.path()})->processes[0];
+  Replay first(files);
+  Survey survey(first.state(), report.processes[0], allowance);
+  first.Attach(survey);
+  EXPECT_TRUE(first.ToEnd().ok());
+  Timeline timeline(survey.MomentsOf(format::kCpuDevice), most_changes);
+  Replay second(files);
+  Feeder feeder(second.state(), timeline);
+  second.Attach(feeder);
+  EXPECT_TRUE(second.ToEnd().ok());
+
+  Drawn drawn{timeline.moments(), std::vector<BytesByLine>(timeline.moments().size() + 1)};
+  const Definitions& definitions = second.state().definitions;
+  const auto line = [&](Holder holder) {
+    return definitions.frames[definitions.stacks[definitions.contexts[holder.context].stack].frame].line;
+  };
+  for (const Timeline::SingleBlock& block : timeline.SortedBlocks()) {
+    drawn.alive[block.from][line(block.holder)] += block.bytes;
+    drawn.alive[block.to][line(block.holder)] -= block.bytes;
+  }
+  for (const Timeline::Change& change : timeline.SortedChanges()) {
+    drawn.alive[change.moment][line(change.holder)] += change.bytes;
+    ++drawn.changes;
+  }
+  BytesByLine held;
+  for (BytesByLine& moment : drawn.alive) {
+    for (const auto& [at, bytes] : moment) held[at] += bytes;
+    std::erase_if(held, [](const auto& entry) { return entry.second == 0; });
+    moment = held;
+  }
+  return drawn;
+}
+
+std::int64_t Total(const BytesByLine& held) {
+  std::int64_t total = 0;
+  for (const auto& [line, bytes] : held) total += bytes;
+  return total;
+}
+
+void ExpectEveryMomentExact(const Program& program, const Drawn& drawn) {
+  for (std::size_t i = 0; i < drawn.moments.size(); ++i) {
+    ASSERT_EQ(drawn.alive[i], std::prev(program.history.upper_bound(drawn.moments[i].at.time))->second)
+        << "moment " << i;
+    ASSERT_TRUE(i == 0 || drawn.moments[i - 1].start <= drawn.moments[i].start);
+  }
+}
+
+TEST(Timeline, KeepsEveryEventWhereAllFit) {
+  const Program program(1, 2000, /*capped=*/false);
+  const Drawn drawn = Draw(program.trace, {2000, 64}, 1000);
+  ExpectEveryMomentExact(program, drawn);
+  EXPECT_EQ(drawn.moments.size(), 2001U);  // and the OOM
+  EXPECT_EQ(drawn.changes, 0U);
+}
+
+TEST(Timeline, ASummaryIsExactAtItsMomentsAndNeverDrawnBelowTheTruth) {
+  for (unsigned seed = 0; seed < 6; ++seed) {
+    const Program program(seed, 6000, /*capped=*/false);
+    const std::size_t most_changes = seed % 2 == 0 ? 100'000 : 900;
+    const Drawn drawn = Draw(program.trace, {200, 256}, most_changes);
+    ExpectEveryMomentExact(program, drawn);
+    EXPECT_LT(drawn.moments.size(), 800U);
+    EXPECT_LE(drawn.changes, most_changes);
+    EXPECT_EQ(std::count_if(drawn.moments.begin(), drawn.moments.end(), [](const Moment& m) { return m.oom; }), 1);
+    std::size_t moment = 0;
+    for (const auto& [time, held] : program.history) {
+      // At its own instant an event may be followed by the level at which it rests.
+      while (moment + 1 < drawn.moments.size() && drawn.moments[moment + 1].start <= time) ++moment;
+      ASSERT_GE(Total(drawn.alive[moment]), Total(held)) << "seed " << seed << ", time " << time;
+    }
+  }
+}
+
+TEST(Timeline, StaysExactAcrossGapsAndSummedOpenings) {
+  for (unsigned seed = 0; seed < 6; ++seed) {
+    const Program program(seed, 4000, /*capped=*/true);
+    const Drawn drawn = Draw(program.trace, {seed % 2 == 0 ? 200 : 4000, 128}, 100'000);
+    ExpectEveryMomentExact(program, drawn);
+    const auto is_gap = [](const Moment& moment) { return moment.kind == Moment::Kind::kGap; };
+    EXPECT_EQ(std::count_if(drawn.moments.begin(), drawn.moments.end(), is_gap), 3);
+  }
+}
+
+TEST(TextTimeline, ShowsAPeakThatLastsOneEvent) {
+  TraceBuilder trace;
+  trace.Alloc(trace.Line(1), 1024);
+  for (int i = 0; i < 20'000; ++i) trace.Free(trace.Alloc(trace.Line(2), i == 5100 ? 15 * 1024 : 1));
+  trace.Exit();
+  const Report report = ReportOf({&trace});
+  const std::string text = RenderTimeline(report, report.devices[0], {});
+  // 5100 of 20,000 is in column 15 of 60, after an indent of two.
+  EXPECT_EQ(text.find("█"), 2U + 15U) << text;
+  EXPECT_THAT(text, HasSubstr("▁█▁"));
+  EXPECT_THAT(text, HasSubstr("16.0 KiB"));
+}
+
+TEST(TextTimeline, LeavesOutALongWaitAtTheEndUnlessAnAllocationFollows) {
+  constexpr Nanos kWait = 1'000'000'000;
+  for (const bool allocates_again : {false, true}) {
+    TraceBuilder trace;
+    const int kept = trace.Alloc(trace.Line(1), 1024);
+    for (int i = 0; i < 100; ++i) trace.Free(trace.Alloc(trace.Line(2), 4096));
+    trace.Wait(kWait);
+    if (allocates_again) trace.Alloc(trace.Line(3), 512);
+    trace.Free(kept);
+    trace.Exit();
+    const Outline outline = ReportOf({&trace}).processes[0].devices[0].outline;
+    EXPECT_EQ(outline.to - outline.from > kWait, allocates_again);
+  }
+}
+
+}  // namespace
+}  // namespace memtrace
