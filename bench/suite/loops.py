@@ -103,6 +103,7 @@ def one_round(group: tuple[str, ...], tools: list[Tool], scale: float, limits: L
         for workload in group:
             bare.ask(f"begin {workload}")
         setup_seconds = bare.busy_seconds
+        bare_rss = 0.0
         for tool in tools:
             pair = pairs[tool.name]
             try:
@@ -110,7 +111,10 @@ def one_round(group: tuple[str, ...], tools: list[Tool], scale: float, limits: L
                     for workload in group:
                         bare.ask(f"begin {workload}")
                         pair.loops[workload] = take_turns(bare, traced, workload, scale)
-                        pair.extra_rss = traced.ask("end")["rss"] - bare.ask("end")["rss"]
+                        traced_rss = traced.ask("end")["rss"]
+                    # The bare process goes on to run more steps than any other, so its first figure is the fair one.
+                    bare_rss = bare_rss or bare.ask("end")["rss"]
+                    pair.extra_rss = traced_rss - bare_rss
                     traced.finish()
                     pair.busy_seconds = traced.busy_seconds
                     pair.output_bytes = process.folder_bytes(traced.output)
