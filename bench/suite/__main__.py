@@ -77,11 +77,16 @@ class Suite:
         self.gaps = [f"{name}: {TOOLS[name].missing()}" for name in options.tools if TOOLS[name].missing()]
         self.tools = [TOOLS[name] for name in options.tools if not TOOLS[name].missing()]
 
-    def rounds(self) -> list[list[Tool]]:
+    def rounds(self, heavy: bool = False) -> list[list[Tool]]:
         """The tools of each round, in an order that rotates so that none is always first."""
+
+        def wanted(tool: Tool) -> int:
+            fewer = tool.is_peer or (heavy and bool(tool.options))
+            return int(self.options.peer_rounds if fewer else self.options.rounds)
+
         rounds = []
         for index in range(max(self.options.rounds, self.options.peer_rounds)):
-            due = [t for t in self.tools if index < (self.options.peer_rounds if t.is_peer else self.options.rounds)]
+            due = [t for t in self.tools if index < wanted(t)]
             if due:
                 rounds.append(due[index % len(due) :] + due[: index % len(due)])
         return rounds
@@ -96,7 +101,7 @@ class Suite:
             pairs[group] = {name: [] for name in names}
             try:
                 loops.warm_up(group, limits)
-                for index, tools in enumerate(self.rounds()):
+                for index, tools in enumerate(self.rounds(heavy=group[0] not in loops.LIGHT)):
                     progress(f"{title}, round {index + 1}: {', '.join(tool.name for tool in tools)}")
                     for name, pair in loops.one_round(group, tools, self.options.scale, limits).items():
                         pairs[group][name].append(pair)
