@@ -49,13 +49,17 @@ def time_to_open(browser, path):
     """In words. The CPU time is that of all Chromium's processes, and includes starting a new tab's."""
 
     def cpu_seconds():
-        children = psutil.Process().children(recursive=True)
-        return sum(sum(child.cpu_times()[:2]) for child in children if "chrom" in child.name())
+        used = {}
+        for child in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                used[child.pid] = sum(child.cpu_times()[:2]) if "chrom" in child.name() else 0
+        return used
 
     before = cpu_seconds()
     with opened(browser, path) as page:
         settle(page)
-        return f"drawn after {page.evaluate('performance.now()'):.0f} ms, with {cpu_seconds() - before:.2f} s of CPU"
+        cpu = sum(seconds - before.get(pid, 0) for pid, seconds in cpu_seconds().items())
+        return f"drawn after {page.evaluate('performance.now()'):.0f} ms, with {cpu:.2f} s of CPU"
 
 
 def settle(page):

@@ -69,7 +69,8 @@ struct Program {
         const auto [slot, line, size] = live.back();
         live.pop_back();
         trace.Free(slot);
-        if ((held[line] -= size) == 0) held.erase(line);
+        held[line] -= size;
+        if (held[line] == 0) held.erase(line);
       }
       history[trace.now()] = held;
       if (event == events / 3) trace.Oom(trace.Line(99), 1 << 30);
