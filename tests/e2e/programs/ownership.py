@@ -1,5 +1,6 @@
 """Storage of every ownership. A one-byte tensor marks a moment at which a test looks at what is alive."""
 
+import gc
 import os
 
 import numpy as np
@@ -40,6 +41,7 @@ if os.access(os.path.join(torch.__path__[0], "bin", "torch_shm_manager"), os.X_O
 torch.empty(1, dtype=BYTE)  # unshared
 
 torch.save({"weight": torch.ones(5001, dtype=BYTE)}, "checkpoint.pt")
+gc.collect()  # some versions of torch.save leave the tensor in a cycle
 borrowed = [
     torch.from_numpy(np.zeros(1_000_001, np.uint8)),  # from_numpy
     torch.frombuffer(bytearray(1_000_002), dtype=BYTE),  # frombuffer
