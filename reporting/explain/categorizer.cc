@@ -28,7 +28,7 @@ Categorizer::Label Categorizer::LabelOf(const Block& block) { return static_cast
 
 bool Categorizer::IsLoadedCopy(const Block& block) { return LabelOf(block) == Label::kLoaded; }
 
-Category Categorizer::CategoryOf(Label label) {
+inline Category Categorizer::CategoryOf(Label label) {
   switch (label) {
     case Label::kParameter:
       return Category::kParameters;
@@ -98,7 +98,7 @@ Categorizer::Label Categorizer::FirstLabel(const Block& block, const Role& role)
   }
 }
 
-void Categorizer::Count(const Block& block, std::int64_t bytes) {
+inline void Categorizer::Count(const Block& block, std::int64_t bytes) {
   Device& device = devices_[block.device + 1];
   const auto category = static_cast<std::size_t>(CategoryOf(LabelOf(block)));
   device.live[category] += bytes;
@@ -106,7 +106,7 @@ void Categorizer::Count(const Block& block, std::int64_t bytes) {
   if (IsLoadedCopy(block)) device.loaded += bytes;
 }
 
-void Categorizer::Admit(const Block& block, Label label) {
+inline void Categorizer::Admit(const Block& block, Label label) {
   block.label = static_cast<std::uint32_t>(label);
   Count(block, block.size);
   if (label != Label::kMadeInBackward && label != Label::kMadeInOptimizer) return;

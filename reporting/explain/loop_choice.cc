@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstdlib>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -120,6 +121,13 @@ class Chooser {
     if (visits(call) < 2) return InsideModel(call);
     const NodeId line = nodes_[call].parent;
     if (line == kNone || (visits(line) < kLeastOuterVisits && visits(call) >= 2 * visits(line))) return call;
+
+    // One statement seldom calls a model three times. More likely the loop's other lines run only now and then.
+    const auto same_scope = [&](NodeId id) { return FrameOf(id).scope == FrameOf(line).scope; };
+    if (visits(call) > 2 * visits(line) && FrameOf(line).scope != 0 && nodes_[call].keeps_beats &&
+        FrameOf(line).source.find("for ") == std::string::npos && std::ranges::all_of(LoopMates(line), same_scope)) {
+      return call;
+    }
 
     // The line may be in a loop over layers or time, with the rest of the model outside it.
     const std::vector<NodeId> lines = LoopMates(line);

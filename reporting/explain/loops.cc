@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <optional>
 #include <utility>
 
@@ -18,33 +19,43 @@ using NodeId = CallTree::NodeId;
 constexpr std::size_t kMaxLoops = 8;
 constexpr std::size_t kMaxStepRows = 10'000;
 
-// How many visits to `head` lie in gaps. A stack below it that allocates a fixed number of blocks per visit tells
-// exactly, because the trace counts each context's blocks over the whole process.
+// The gaps that follow some detail, each of which may cut a step in two.
+std::int64_t Cuts(const CallTree& tree) {
+  std::int64_t cuts = 0;
+  for (std::size_t i = 1; i < tree.beats().size(); ++i) {
+    cuts += tree.beats()[i].node == CallTree::kGaps && tree.beats()[i - 1].node != CallTree::kGaps ? 1 : 0;
+  }
+  return cuts;
+}
+
+// How many visits to `head` lie in gaps. A stack in the loop that allocates a fixed number of blocks per visit tells
+// exactly, because the trace counts each context's blocks over the whole process. The fewer, the surer that number.
 std::int64_t MissedVisits(const CallTree& tree, NodeId head) {
   const std::vector<Node>& nodes = tree.nodes();
-  const std::int64_t gaps = nodes[CallTree::kGaps].visits;
-  if (gaps == 0) return 0;
+  if (nodes[CallTree::kGaps].visits == 0) return 0;
   const auto visits = static_cast<double>(nodes[head].visits);
-  const NodeId top = nodes[head].is_counter ? nodes[head].parent : head;
+  const auto slack = static_cast<double>(Cuts(tree) + 1);
+  const NodeId top = nodes[head].parent;
   std::vector<bool> below(nodes.size());
-  std::vector<double> estimates;
+  std::map<double, std::vector<double>> estimates;  // by blocks per visit
   double seen = 0;
   double missed = 0;
   for (NodeId id = top; id < nodes.size(); ++id) {
     below[id] = id == top || below[nodes[id].parent];
-    if (!below[id] || nodes[id].allocations == 0) continue;
+    if (!below[id] || nodes[id].missed_allocations == 0) continue;
     const auto own_seen = static_cast<double>(nodes[id].allocations);
     const auto own_missed = static_cast<double>(nodes[id].missed_allocations);
     seen += own_seen;
     missed += own_missed;
     const double per_visit = std::round(own_seen / visits);
-    if (per_visit >= 1 && std::abs(own_seen / per_visit - visits) <= static_cast<double>(gaps + 1)) {
-      estimates.push_back((own_seen + own_missed) / per_visit - visits);
+    if (per_visit >= 1 && std::abs(own_seen / per_visit - visits) <= slack) {
+      estimates[per_visit].push_back((own_seen + own_missed) / per_visit - visits);
     }
   }
   if (estimates.empty()) return seen == 0 ? 0 : std::llround(visits * missed / seen);
-  const auto middle = estimates.begin() + static_cast<std::ptrdiff_t>(estimates.size() / 2);
-  std::ranges::nth_element(estimates, middle);
+  std::vector<double>& surest = estimates.begin()->second;
+  const auto middle = surest.begin() + static_cast<std::ptrdiff_t>(surest.size() / 2);
+  std::ranges::nth_element(surest, middle);
   return std::max<std::int64_t>(std::llround(*middle), 0);
 }
 

@@ -45,7 +45,7 @@ void Lengthen(Survivors::Chain& chain, std::int64_t size, Nanos now) {
 
 }  // namespace
 
-Survivors::Pile& Survivors::PileOf(ContextId context) {
+inline Survivors::Pile& Survivors::PileOf(ContextId context) {
   const std::uint32_t known = pile_of_context_.Get(context);
   return piles_[known != 0 ? known : AddPile(context)];
 }

@@ -10,6 +10,8 @@ namespace {
 constexpr double kWarmUpShare = 0.15;
 constexpr double kLeastSteps = 5;
 constexpr double kLeastCoverage = 0.7;
+// Past the size cap, readings come in a few clusters of at least this many.
+constexpr std::size_t kLeastCluster = 8;
 // Each rise from stretch to stretch must be at least this share of the mean.
 constexpr double kLeastPace = 0.3;
 constexpr double kLeastGrowthOverScatter = 4;
@@ -22,6 +24,11 @@ double Median(std::span<const Reading> readings, Project project) {
   return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 
+Reading Middle(std::span<const Reading> readings) {
+  return {Median(readings, [](const Reading& r) { return r.step; }),
+          Median(readings, [](const Reading& r) { return r.bytes; })};
+}
+
 // One reading for each of `count` equal stretches of steps that has any.
 std::vector<Reading> Medians(std::span<const Reading> readings, int count) {
   const double first = readings.front().step;
@@ -32,11 +39,33 @@ std::vector<Reading> Medians(std::span<const Reading> readings, int count) {
                                       : std::ranges::lower_bound(readings, first + stretch * width, {}, &Reading::step);
     const std::span<const Reading> part(readings.begin(), end);
     readings = readings.subspan(part.size());
-    if (part.empty()) continue;
-    medians.push_back({Median(part, [](const Reading& r) { return r.step; }),
-                       Median(part, [](const Reading& r) { return r.bytes; })});
+    if (!part.empty()) medians.push_back(Middle(part));
   }
   return medians;
+}
+
+// Two clusters cannot show that growth goes on, but the halves of the second can.
+std::vector<Reading> MediansOfClusters(std::span<const Reading> readings) {
+  const double middle = (readings.front().step + readings.back().step) / 2;
+  const std::span<const Reading> late(std::ranges::lower_bound(readings, middle, {}, &Reading::step), readings.end());
+  if (late.size() < kLeastCluster || late.size() == readings.size()) return {};
+  const Reading before = Middle(late.first(late.size() / 2));
+  const Reading after = Middle(late.subspan(late.size() / 2));
+  if (after.step < before.step + 1) return {};
+  return {Middle(readings.first(readings.size() - late.size())), before, after};
+}
+
+std::span<const Reading> AfterWarmUp(std::span<const Reading> readings) {
+  const double span = readings.back().step - readings.front().step;
+  const double settled = std::max(readings.front().step + kWarmUpShare * span, 1.0);
+  auto skipped =
+      static_cast<std::size_t>(std::ranges::lower_bound(readings, settled, {}, &Reading::step) - readings.begin());
+  // Without the end of the first cluster, the slope of the last would be taken for the whole run's.
+  if (skipped >= kLeastCluster && skipped < readings.size() &&
+      readings[skipped].step - readings[skipped - 1].step > span / 4 && readings[skipped / 2].step >= 1) {
+    skipped /= 2;
+  }
+  return readings.subspan(skipped);
 }
 
 // Too few for medians: those that are a step apart or more.
@@ -56,10 +85,10 @@ Trend FitTrend(const std::vector<Reading>& readings, double end, std::size_t lea
   if (readings.empty()) return {};
   const double span = readings.back().step - readings.front().step;
   if (span < kLeastCoverage * (end - readings.front().step)) return {};
-  const double settled = std::max(readings.front().step + kWarmUpShare * span, 1.0);
-  const std::span<const Reading> used(std::ranges::lower_bound(readings, settled, {}, &Reading::step), readings.end());
+  const std::span<const Reading> used = AfterWarmUp(readings);
   if (used.size() < least_readings || used.back().step - used.front().step < kLeastSteps) return {};
-  const std::vector<Reading> medians = used.size() <= 4 ? Spread(used) : Medians(used, 4);
+  std::vector<Reading> medians = used.size() <= 4 ? Spread(used) : Medians(used, 4);
+  if (medians.size() < 3) medians = MediansOfClusters(used);
   if (medians.size() < 3) return {};
 
   Trend trend{.known = true, .bytes_per_step = Slope(medians.front(), medians.back())};

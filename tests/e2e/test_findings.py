@@ -137,26 +137,28 @@ LONG_RUN = """
     import torch
 
     model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Tanh(), torch.nn.Linear(8, 1))
-    kept, window, recent = [], collections.deque(maxlen=700), []
+    kept, window, recent, log = [], collections.deque(maxlen=700), [], []
     for step in range(12_000):
         x = torch.randn(4, 8)
         window.append(x)
         if step % 2500 == 0:
             recent.clear()
         recent.append(x * 2)
+        log.append(b"x" * 8000 + b"%d" % step)
         model(x).sum().backward()
         if step % 5 == 0:
             kept.append(torch.zeros(250))  # leaks
 """
 
 
-def test_a_leak_is_found_far_past_the_size_cap(tmp_path):
+def test_a_leak_and_growth_outside_tensors_are_found_far_past_the_size_cap(tmp_path):
     run = harness.trace(tmp_path, LONG_RUN, env={"MEMTRACE_MAX_SIZE": "1MiB", "MEMTRACE_LIMIT": "10MiB"})
     report = run.report()
     (process,) = report["processes"]
     assert process["dropped_events"] > 0.8 * process["events"]
     assert (report["steps"], process["step_detail"]["partial"]) == (12_000, True)
-    (leak,) = growth(report)
+    leak, outside = sorted(growth(report), key=lambda finding: finding["kind"])
+    assert outside["bytes_per_step"] == pytest.approx(8000, rel=0.1)
     assert leak["site"]["line"] == run.line("leaks")
     assert leak["bytes_per_step"] == pytest.approx(200, rel=0.05)
     assert leak["steps_left"] == pytest.approx((10 * MIB - report["devices"]["cpu"]["peak_bytes"]) / 200, rel=0.05)

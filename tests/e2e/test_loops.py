@@ -118,6 +118,7 @@ LEAKING = {
     "one_backward_after_the_loop": (20, 16 * (32 + 2 * 256) * 4),
     "history_made_longer": (30, 16 * 32 * 4),
     "borrowed_arrays_kept": (30, MIB),
+    "leak_beside_one_line_of_inference": (40, 16 * 8 * 4 / 5),
     "leak_in_the_second_stage": (30, 4000),
 }
 

@@ -1,6 +1,7 @@
 // The judgements behind growth findings, on numbers alone.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <functional>
 #include <random>
 #include <vector>
@@ -100,6 +101,22 @@ TEST(Trend, IsUnknownIfTheReadingsStopEarly) {
   for (int step = 0; step < 30; ++step) readings[step] = {1.0 * step, 1e6 * step};
   EXPECT_TRUE(FitTrend(readings, 31).steady);
   EXPECT_FALSE(FitTrend(readings, 60).known);
+}
+
+TEST(Trend, IsJudgedFromTheFirstAndLastStepsOfACappedTrace) {
+  const auto fit = [](const std::function<double(int)>& bytes_at) {
+    std::vector<Reading> readings;
+    for (int step = 0; step < 10'000; step += 10) {
+      if (step < 500 || step >= 9500) readings.push_back({1.0 * step, bytes_at(step)});
+    }
+    return FitTrend(readings, 10'000);
+  };
+  const Trend leak = fit([](int step) { return 1000.0 * step; });
+  EXPECT_TRUE(leak.steady);
+  EXPECT_NEAR(leak.bytes_per_step, 1000, 1);
+  EXPECT_FALSE(fit([](int step) { return 1000.0 * std::min(step, 5000); }).steady);
+  // The last tooth of a saw must not be drawn out over the whole run.
+  EXPECT_LT(fit([](int step) { return 1000.0 * (step % 1000); }).growth, 1000.0 * 1000);
 }
 
 TEST(SplitMemory, CutsMallocsUntouchedPagesToWhatIsResident) {

@@ -393,6 +393,16 @@ def borrowed_arrays_kept():
 
 
 @loop
+def leak_beside_one_line_of_inference():
+    model, kept = mlp(), []
+    with torch.no_grad():
+        for step in range(40):
+            output = model(torch.randn(16, 32))
+            if step % 5 == 0:
+                kept.append(output.clone())  # leak_beside_one_line_of_inference
+
+
+@loop
 def leak_in_the_second_stage():
     model, optimizer = training()
     for _ in range(30):
