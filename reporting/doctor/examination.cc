@@ -191,10 +191,12 @@ class Examination {
                                              : "not tested: torch sees no GPU here");
     } else if (counted == expected && expected != "0") {
       Add(Health::kWorks, "CUDA", "the peak on cuda:0 equals torch.cuda.max_memory_allocated()");
+    } else if (expected == "0" && counted == absl::StrCat(kProbeBytes)) {  // Without its cache, torch keeps no count.
+      Add(Health::kWorks, "CUDA", "the tensor on cuda:0 was counted to the byte");
     } else {
       Add(Health::kBroken, "CUDA", absl::StrCat("counted ", counted, " bytes on cuda:0, and torch ", expected),
-          "Use PyTorch's own caching allocator: unset PYTORCH_NO_CUDA_MEMORY_CACHING, and take `backend:` out of "
-          "PYTORCH_ALLOC_CONF and PYTORCH_CUDA_ALLOC_CONF.");
+          "Try PyTorch's default allocator: unset PYTORCH_NO_CUDA_MEMORY_CACHING, PYTORCH_ALLOC_CONF and "
+          "PYTORCH_CUDA_ALLOC_CONF. If it is in use already, report this output as a bug.");
     }
   }
 

@@ -66,10 +66,14 @@ def test_lib_can_keep_other_preloads_and_drops_an_older_copy_of_itself():
     assert printed == "libz.so.1:" + harness.memtrace("lib").stdout
 
 
-def test_doctor_checks_a_card_against_torchs_own_count(tmp_path):
+@pytest.mark.parametrize(
+    "uncached, verdict", [(None, "equals torch.cuda"), ("1", "counted to the byte")], ids=["cached", "uncached"]
+)
+def test_doctor_checks_a_card(tmp_path, uncached, verdict):
     fake_gpu.require()
-    run = fake_gpu.bare(tmp_path, [harness.MEMTRACE, "doctor", "--python", harness.PYTHON])
-    assert re.search(r"^ok +CUDA +the peak on cuda:0 equals", run.stdout, re.MULTILINE)
+    command = [harness.MEMTRACE, "doctor", "--python", harness.PYTHON]
+    run = fake_gpu.bare(tmp_path, command, env={"PYTORCH_NO_CUDA_MEMORY_CACHING": uncached})
+    assert re.search(f"^ok +CUDA .*{verdict}", run.stdout, re.MULTILINE)
 
 
 def test_the_library_loads_from_a_folder_that_ld_preload_cannot_name(tmp_path):
