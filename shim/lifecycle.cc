@@ -32,6 +32,7 @@ MEMTRACE_SYMBOL Symbol<int()> get_num_threads("_ZN2at15get_num_threadsEv");
 
 constinit const char* is_single_threaded = nullptr;  // glibc's flag, from 2.32 on
 constinit bool unwinder_is_missing = false;
+constinit bool unwinder_lost_in_fork = false;
 constinit thread_local bool locked_for_fork = false;
 constinit bool alone_at_fork = false;
 
@@ -60,7 +61,7 @@ void AfterForkInChild() {
   tracer->sampler.AfterFork();
   tracer->progress = {};
   // Another thread may have held the loader's lock, which nobody will release now.
-  tracer->can_unwind = tracer->can_unwind && alone_at_fork;
+  if (!alone_at_fork && std::exchange(tracer->can_unwind, false)) unwinder_lost_in_fork = true;
   AfterFork();
 }
 
@@ -103,8 +104,7 @@ void NoteWhatCannotBeSeen(Recorder& recorder) {
   if (unwinder_is_missing) {
     tell(
         "C++ stacks are missing: libunwind.so.8 could not be loaded. Install libunwind, or set MEMTRACE_NATIVE=never.");
-  } else if (!tracer->can_unwind && tracer->settings.native != NativeStacks::kNever &&
-             (tracer->settings.native == NativeStacks::kAlways || !python.readable())) {
+  } else if (unwinder_lost_in_fork && (tracer->settings.native == NativeStacks::kAlways || !python.readable())) {
     tell("C++ stacks are missing in a process forked from one with threads, where taking them can hang.");
   }
   if (tracer->settings.heap && !CanSampleHeap()) {

@@ -11,8 +11,8 @@
 namespace memtrace {
 
 struct Outline {
-  Nanos from = 0;                   // the first event
-  Nanos to = 0;                     // the last
+  Nanos from = 0;                   // the first event, or the end of a long idle time near the start
+  Nanos to = 0;                     // likewise at the end
   std::vector<std::int64_t> highs;  // the highest level in each equal part of that time; empty without tensors
 
   [[nodiscard]] std::size_t ColumnAt(Nanos time) const {

@@ -121,6 +121,12 @@ def own_peak(report, name):
     return report.region(name).devices["cpu"].own_peak_bytes
 
 
+def test_a_mark_before_torch_is_loaded_causes_no_warning(tmp_path):
+    source = "import memtrace\nmemtrace.step()"
+    run = harness.trace(tmp_path, source, env={**PACKAGE, "MEMTRACE_NATIVE": "always", "MEMTRACE_QUIET": "1"})
+    assert (run.stderr, run.report()["problems"]) == ("", [])
+
+
 @pytest.mark.matrix
 def test_a_region_has_the_peak_and_sites_of_its_highest_span(run, report):
     train = report.region("train")
