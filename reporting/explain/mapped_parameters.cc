@@ -38,7 +38,7 @@ void MappedParameters::OnParameter(const Block& block, std::int64_t offset, std:
   if (block.gauge() != format::Gauge::kBorrowed || offset < 0 || offset > block.size || size <= 0) return;
   Mapping& mapping = live_[block.index];
   if (!mapping.ranges.empty() && mapping.born_tick != block.born.tick) Retire(std::exchange(mapping, {}));
-  mapping.device = block.device;
+  mapping.device = int{block.device};
   mapping.born_tick = block.born.tick;
   mapping.ranges[offset] = std::max(mapping.ranges[offset], offset + std::min(size, block.size - offset));
 }

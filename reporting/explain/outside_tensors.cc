@@ -35,17 +35,17 @@ StepClock ClockOf(const ProcessReport& process) {
   return StepClock(std::move(knots));
 }
 
-const ProcessReport& Pacemaker(const Report& report, const ProcessReport& process) {
-  if (!process.info.worker) return process;
+const ProcessReport* Pacemaker(const Report& report, const ProcessReport& process) {
+  if (!process.info.worker) return &process;
   const ProcessReport* found = &process;
   for (const ProcessReport& other : report.processes) {
     const ProcessInfo& info = other.info;
     if (info.worker || other.steps == 0 || info.host != process.info.host || info.boot != process.info.boot) continue;
-    if (info.pid == process.info.parent_pid) return other;
+    if (info.pid == process.info.parent_pid) return &other;
     // A fork server stands between a worker and the process that it works for.
     if (found == &process && info.launch == process.info.launch) found = &other;
   }
-  return *found;
+  return found;
 }
 
 // `measure` gives nothing for a point that lacks what it needs.
@@ -157,7 +157,7 @@ void FindGrowthOutsideTensors(Report& report) {
   const ProcessReport* pacemaker = nullptr;
   StepClock clock;
   for (ProcessReport& process : report.processes) {
-    if (const ProcessReport* next = &Pacemaker(report, process); next != pacemaker) {
+    if (const ProcessReport* next = Pacemaker(report, process); next != pacemaker) {
       pacemaker = next;
       clock = ClockOf(*next);
     }

@@ -19,7 +19,7 @@ constexpr double kMaxPercent = 10'000;
 std::string Stripped(std::string_view text) { return std::string(absl::StripAsciiWhitespace(AbslView(text))); }
 
 std::optional<std::string> DeviceName(std::string_view text) {
-  const std::string name = absl::AsciiStrToLower(Stripped(text));
+  std::string name = absl::AsciiStrToLower(Stripped(text));
   absl::string_view ordinal = name;
   std::uint32_t number = 0;
   if (name == "cpu") return name;

@@ -141,7 +141,7 @@ std::vector<Explained> PeaksToExplain(const Comparison& comparison) {
 }
 
 std::string TitleOf(const Explained& explained) {
-  const std::string label = explained.peak->subject.Label();
+  std::string label = explained.peak->subject.Label();
   if (explained.alike.empty()) return label;
   if (explained.alike.size() == 1) return absl::StrCat(label, " (and ", explained.alike.front(), ")");
   return absl::StrCat(label, " (and ", explained.alike.size(), " more alike)");

@@ -77,7 +77,7 @@ bool MakeFolders(std::string_view path) {
   if (make(path)) return true;
   if (errno != ENOENT) return false;
   for (std::size_t end = path.find('/', 1); end != std::string_view::npos; end = path.find('/', end + 1)) {
-    if (!make({path.data(), end})) return false;
+    if (!make(Head(path, end))) return false;
   }
   return make(path);
 }

@@ -17,11 +17,16 @@ namespace memtrace::shim {
 // The length of the valid UTF-8 character that `text` starts with, or 0.
 std::size_t Utf8Length(std::string_view text);
 
+// At most the first `length` bytes. Unlike substr, it links no code that throws.
+constexpr std::string_view Head(std::string_view text, std::size_t length) {
+  text.remove_suffix(text.size() - std::min(length, text.size()));
+  return text;
+}
+
 // Takes the text up to the first `separator`, and the separator, off `text`.
 constexpr std::string_view TakeUntil(std::string_view& text, char separator) {
-  const std::size_t length = std::min(text.find(separator), text.size());
-  const std::string_view head(text.data(), length);
-  text.remove_prefix(std::min(length + 1, text.size()));
+  const std::string_view head = Head(text, text.find(separator));
+  text.remove_prefix(std::min(head.size() + 1, text.size()));
   return head;
 }
 
@@ -43,7 +48,7 @@ constexpr std::string_view AfterLast(std::string_view text, char separator) {
 
 constexpr std::string_view BeforeLast(std::string_view text, char separator) {
   const std::size_t length = text.rfind(separator);
-  return {text.data(), length == std::string_view::npos ? 0 : length};
+  return Head(text, length == std::string_view::npos ? 0 : length);
 }
 
 // The integer that `text` starts with, after any blanks.
@@ -97,7 +102,7 @@ class Text {
  private:
   void Put(std::string_view text) {
     const std::size_t count = std::min(text.size(), kCapacity - 1 - size_);
-    std::copy_n(text.data(), count, data_.data() + size_);
+    std::copy_n(text.begin(), count, data_.data() + size_);
     size_ += count;
     data_[size_] = 0;
   }
@@ -140,7 +145,7 @@ class Text {
         Add("\\x", Padded{first, 2, 16});
         length = 1;
       } else {
-        Put(std::string_view(rest.data(), length));
+        Put(Head(rest, length));
       }
       rest.remove_prefix(length);
     }

@@ -74,7 +74,8 @@ std::atomic<std::uint8_t>& SampledAt(const void* address) {
 
 void* Allocated(void* address, std::size_t size) {
   if (address == nullptr || reporter.allocating) return address;
-  if (size >= kInterval || (countdown.bytes -= static_cast<std::int64_t>(size)) <= 0) Sample(address, size);
+  if (size < kInterval) countdown.bytes -= static_cast<std::int64_t>(size);
+  if (size >= kInterval || countdown.bytes <= 0) Sample(address, size);
   return address;
 }
 

@@ -165,7 +165,7 @@ void Identity::FindTorch(std::string_view library, std::string_view python_versi
   if (!python_version.empty()) FindPythonPrefix();
   // A wheel has the library in torch/lib, and conda in the prefix's lib.
   const std::size_t in_wheel = library.rfind("/torch/lib/");
-  const Path wheel = Path::Of(std::string_view(library.data(), in_wheel == std::string_view::npos ? 0 : in_wheel + 6));
+  const Path wheel = Path::Of(Head(library, in_wheel == std::string_view::npos ? 0 : in_wheel + 6));
   const Path conda = Path::Of(python_prefix_, "/lib/python", BeforeLast(python_version, '.'),
                               python_version.ends_with('t') ? "t" : "", "/site-packages/torch");
   std::array<char, 1024> buffer{};
@@ -174,7 +174,7 @@ void Identity::FindTorch(std::string_view library, std::string_view python_versi
       std::string_view line = TakeUntil(rest, '\n');
       if (!line.starts_with("__version__")) continue;
       line.remove_prefix(std::min(line.find_first_of("'\"") + 1, line.size()));
-      torch_version_.Add(std::string_view(line.data(), std::min(line.find_first_of("'\""), line.size())));
+      torch_version_.Add(Head(line, line.find_first_of("'\"")));
       torch_folder_ = *folder;
       return;
     }

@@ -32,7 +32,7 @@ void AddIfFinished(const File& folder, const char* file_name, std::string_view h
   const std::string_view name = file_name;
   const std::size_t id_length = name.rfind(".worker.");
   if (id_length == std::string_view::npos || !name.ends_with(".json")) return;
-  const std::string_view host_and_pid = BeforeLast({name.data(), id_length}, '-');
+  const std::string_view host_and_pid = BeforeLast(Head(name, id_length), '-');
   const std::int64_t pid = LeadingInteger(AfterLast(host_and_pid, '-')).value_or(0);
   if (BeforeLast(host_and_pid, '-') != host || pid <= 0) return;
   struct stat status {};

@@ -39,7 +39,7 @@ template <typename Value>
 bool Size(std::string_view text, Value& setting, std::uint64_t least) {
   const std::optional<std::uint64_t> size = format::ParseSize(text);
   if (!size || *size < least) return false;
-  setting = *size;
+  setting = *size;  // NOLINT(bugprone-optional-value-conversion): only some settings are optional
   return true;
 }
 

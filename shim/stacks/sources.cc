@@ -21,7 +21,7 @@ std::string_view UpToLine(std::string_view content, int line) {
     if (rest.empty()) return {};
     last = TakeUntil(rest, '\n');
   }
-  return line < 1 ? std::string_view() : std::string_view(content.data(), last.data() + last.size());
+  return line < 1 ? std::string_view() : std::string_view(content.begin(), last.end());
 }
 
 }  // namespace
@@ -36,7 +36,7 @@ std::string_view SourceLine(std::string_view content, int line) {
   if (text.size() <= kLongestLine) return text;
   std::size_t length = kLongestLine;
   while (length > 0 && (text[length] & 0xc0) == 0x80) --length;
-  return {text.data(), length};
+  return Head(text, length);
 }
 
 std::string_view EnclosingClass(std::string_view content, int line) {
@@ -49,7 +49,7 @@ std::string_view EnclosingClass(std::string_view content, int line) {
     if (text.starts_with("def ") || text.starts_with("async def ")) break;
     if (!text.starts_with("class ")) continue;
     TakeUntil(text, ' ');
-    return Strip({text.data(), std::min(text.find_first_of("(:"), text.size())});
+    return Strip(Head(text, text.find_first_of("(:")));
   }
   return {};
 }

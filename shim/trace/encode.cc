@@ -60,7 +60,7 @@ char* Encode(char* out, std::string_view text) {
     } else if (first == '"' || first == '\\') {
       append(first == '"' ? "\\\"" : "\\\\");
     } else {
-      append({text.data(), length});
+      append(Head(text, length));
     }
     text.remove_prefix(step);
   }

@@ -147,7 +147,8 @@ TEST(Regions, OverlappingSpansAgreeWithCopyingEveryPeak) {
       if (number > block.regions_begun) continue;
       Expected& region = expected[number];
       region.level += std::int64_t{sign} * block.size;
-      if ((region.live[block.line] += std::int64_t{sign} * block.size) == 0) region.live.erase(block.line);
+      region.live[block.line] += std::int64_t{sign} * block.size;
+      if (region.live[block.line] == 0) region.live.erase(block.line);
       if (region.level > region.peak) region.at_peak = region.live;
       region.peak = std::max(region.peak, region.level);
     }

@@ -29,7 +29,8 @@ ByLine Lines(const Holding& holding) {
 struct PeakModel {
   void Change(int line, std::int64_t bytes, std::size_t file) {
     live += bytes;
-    if ((by_line[line] += bytes) == 0) by_line.erase(line);
+    by_line[line] += bytes;
+    if (by_line[line] == 0) by_line.erase(line);
     if (live <= peak) return;
     peak = live;
     at_peak = by_line;

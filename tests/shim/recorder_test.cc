@@ -74,7 +74,8 @@ class Program {
     for (const TraceFile& file : files) {
       for (; played < file.events_before; ++played) {
         const TraceEvent& event = events_.at(played);
-        if ((holdings[event.line] += event.bytes) == 0) holdings.erase(event.line);
+        holdings[event.line] += event.bytes;
+        if (holdings[event.line] == 0) holdings.erase(event.line);
       }
       EXPECT_EQ(file.opening, holdings) << "file " << file.index;
       EXPECT_LE(played + file.events.size(), events_.size());
