@@ -70,8 +70,7 @@ def main() -> int:
     total: collections.Counter[str] = collections.Counter()
     for name in options.stages or STAGES:
         total += run_stage(name, *stages[name])
-    skipped = f", {total['skipped']} skipped" if total["skipped"] else ""
-    print(f"\n{total['passed']} passed, {total['failed']} failed{skipped}")
+    print(f"\n{total['skipped']} skipped\n{total['passed']} passed, {total['failed']} failed")
     return 1 if total["failed"] else 0
 
 
