@@ -60,6 +60,7 @@ enum class Row : std::uint8_t {
   kEarlierOom = 33,
   kCounts = 34,
   kOpenRegion = 35,
+  kEarlierMemory = 36,
   kOpened = 39,
 };
 

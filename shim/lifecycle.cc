@@ -184,8 +184,7 @@ void SampleMemory(const Section& section, bool everything) {
   progress.next_sample = std::numeric_limits<std::uint64_t>::max();
   MemorySample sample;
   section.Unlocked([&] { sample = tracer->sampler.Measure(everything); });
-  recorder.Event(section.thread(), format::Row::kMemory, sample.anonymous, sample.file, sample.shared, sample.rss_peak,
-                 sample.private_bytes, sample.malloc_used, sample.malloc_free, sample.limit, OwnBytes());
+  recorder.Memory(section.thread(), sample, OwnBytes());
   if (!everything) NoteThreadCount(section);
   recorder.FlushIfStale();
   progress.next_sample = tracer->sampler.due();

@@ -122,6 +122,30 @@ bool IsOverLayers(const CallTree& tree, const Loop& loop) {
   return turns > 0 && 2 * (turns + 1) >= loop.clock.steps();
 }
 
+// A loop inside a model that seems to be called once may be over layers whose weights an earlier loop has used. That
+// loop shows how much one call of the same model allocates.
+bool IsWithinOneCall(const CallTree& tree, const Definitions& definitions, const Loop& loop) {
+  const std::vector<Node>& nodes = tree.nodes();
+  const NodeId line = nodes[loop.head].is_counter ? nodes[loop.head].parent : loop.head;
+  const NodeId call = nodes[line].model_call;
+  if (call == CallTree::kRoot || nodes[call].visits > 1) return false;
+  std::vector<std::int64_t> allocations(nodes.size());  // by model call
+  for (const Node& node : nodes) allocations[node.model_call] += node.allocations;
+  const auto frame = [&](NodeId id) { return definitions.stacks[nodes[id].stack].frame; };
+  const auto same_path = [&](NodeId other) {
+    for (NodeId id = line; frame(id) == frame(other); id = nodes[id].parent, other = nodes[other].parent) {
+      if (id == call || other == nodes[other].model_call) return id == call && other == nodes[other].model_call;
+    }
+    return false;
+  };
+  for (NodeId id = 0; id < nodes.size(); ++id) {
+    const NodeId other_call = nodes[id].model_call;
+    if (other_call == CallTree::kRoot || nodes[other_call].visits < 2 || !same_path(id)) continue;
+    if (allocations[call] * nodes[other_call].visits < 2 * allocations[other_call]) return true;
+  }
+  return false;
+}
+
 std::string Method(const CallTree& tree, const Loop& loop, Sites& sites) {
   if (loop.head == CallTree::kMarks) return "by the program's calls of memtrace.step()";
   const Node& head = tree.nodes()[loop.head];
@@ -168,7 +192,7 @@ std::vector<Loop> FindLoops(const CallTree& tree, Sites& sites) {
     loops.push_back({other->kind, other->head, ClockOf(tree, *other)});
     windows.push_back({window.begin, loops.back().clock.start()});
     windows.push_back({other->end, window.end});
-    if (IsOverLayers(tree, loops.back())) loops.pop_back();
+    if (IsOverLayers(tree, loops.back()) || IsWithinOneCall(tree, state.definitions, loops.back())) loops.pop_back();
   }
   return loops;
 }

@@ -44,15 +44,19 @@ void MemorySamples::OnOpening(const Opening& opening) {
   if (!opening.reloaded) return;
   tensors_ = 0;
   state_.ForEachLive([&](const Block& block) { OnAlloc(block); });
+  const std::int64_t shared = state_.level(format::kCpuDevice, format::Gauge::kGated).live - tensors_;
+  for (const EarlierMemory& missed : opening.missed_memory) {
+    Add(missed.sample, missed.time, std::max<std::int64_t>(missed.gated_bytes - shared, 0));
+  }
 }
 
-void MemorySamples::OnMemory(const MemorySample& sample) {
+void MemorySamples::Add(const MemorySample& sample, Nanos time, std::int64_t tensors) {
   if (sample.limit > 0) limit_ = sample.limit;
   if (sample.anon < 0 || state_.shutting_down) return;
   const std::int64_t own = std::clamp<std::int64_t>(sample.own, 0, sample.anon);
   const MemoryPoint point{
-      .time = state_.now.time,
-      .tensors = tensors_,
+      .time = time,
+      .tensors = tensors,
       .anon = sample.anon - own,
       .file = sample.file,
       .shared = sample.shared,

@@ -20,7 +20,7 @@ class MemorySamples {
   void OnOpening(const Opening& opening);
   void OnAlloc(const Block& block) { Count(block, block.size); }
   void OnFree(const Block& block) { Count(block, -block.size); }
-  void OnMemory(const MemorySample& sample);
+  void OnMemory(const MemorySample& sample) { Add(sample, state_.now.time, tensors_); }
 
   // The split is that of the fullest sample, among those with malloc's figures if there are any.
   void Fill(ProcessMemory& memory) const;
@@ -34,6 +34,7 @@ class MemorySamples {
     void Add(const MemoryPoint& point);
   };
 
+  void Add(const MemorySample& sample, Nanos time, std::int64_t tensors);
   void Count(const Block& block, std::int64_t bytes) {
     if (block.kind == format::Kind::kOwned && block.device == format::kCpuDevice) tensors_ += bytes;
   }

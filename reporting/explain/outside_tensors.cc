@@ -11,6 +11,7 @@
 #include "reporting/explain/step_clock.h"
 #include "reporting/explain/trend.h"
 #include "reporting/explain/wording.h"
+#include "reporting/replay/process_state.h"
 #include "reporting/util/text.h"
 
 namespace memtrace {
@@ -21,6 +22,8 @@ constexpr double kLeastGrowth = 6 << 20;
 // Malloc's free lists take many steps to settle, and hold up to a few times the tensors' peak when they have.
 constexpr double kLeastKeptGrowth = 32 << 20;
 constexpr double kKeptPerPeak = 3;
+// While each step's blocks are larger than the last step's, few of them fit where those were freed.
+constexpr double kKeptPerRise = 16;
 
 struct Growth {
   std::string part;  // Finding::cause
@@ -70,6 +73,24 @@ Trend Less(Trend trend, double bytes_per_step) {
   return trend;
 }
 
+// By how much the steps' own needs rise over the loop, as with batches that are sorted by length.
+double RiseOfSteps(const ProcessReport& process) {
+  const Steps& steps = process.step_detail;
+  const auto cpu = std::ranges::find(steps.devices, format::kCpuDevice);
+  if (cpu == steps.devices.end()) return 0;
+  std::vector<Reading> peaks;
+  for (const StepRow& row : steps.rows) {
+    const std::int64_t peak = row.peaks[static_cast<std::size_t>(cpu - steps.devices.begin())];
+    peaks.push_back({static_cast<double>(row.first), static_cast<double>(peak)});
+  }
+  Trend rise = FitTrend(peaks, static_cast<double>(process.steps));
+  for (const Finding& finding : process.findings) {
+    if (finding.kind != "leak" || finding.device != DeviceName(format::kCpuDevice)) continue;
+    rise = Less(rise, static_cast<double>(finding.bytes_per_step.value_or(0)));
+  }
+  return rise.steady ? std::max(rise.growth, 0.0) : 0;
+}
+
 std::optional<Growth> FindGrowth(const ProcessReport& process, const StepClock& clock) {
   using Point = const MemoryPoint&;
   const ProcessMemory& memory = process.memory;
@@ -99,7 +120,8 @@ std::optional<Growth> FindGrowth(const ProcessReport& process, const StepClock& 
     if (grows(rest, kLeastGrowth) && 2 * rest.growth >= total.growth) return Growth{"rest", total};
     const bool by_malloc = kept.known && 2 * kept.growth >= total.growth;
     // Without malloc's figures, growth within its reach may be no more than that.
-    if (total.growth >= kKeptPerPeak * peak + (by_malloc ? kLeastKeptGrowth : 0)) {
+    if (total.growth >=
+        kKeptPerPeak * peak + kKeptPerRise * RiseOfSteps(process) + (by_malloc ? kLeastKeptGrowth : 0)) {
       return Growth{by_malloc ? "kept_by_malloc" : "anonymous", total};
     }
   }

@@ -75,6 +75,7 @@ void Survey::OnChange(const Block& block) {
 
 void Survey::OnOpening(const Opening& opening) {
   if (!opening.reloaded) return;
+  for (const EarlierMemory& missed : opening.missed_memory) AddRss({missed.time, state_.now.tick - 1}, missed.sample);
   for (auto& [id, device] : devices_) {
     const std::vector<Envelope::Stretch>& stretches = device.tensors.stretches();
     const std::int64_t level = state_.level(id, Gauge::kTensors).live;
@@ -97,9 +98,9 @@ void Survey::OnOom(const OomEvent& oom) {
                              KeepsEvent() ? kOom | kEvent : kOom);
 }
 
-void Survey::OnMemory(const MemorySample& sample) {
+void Survey::AddRss(Instant at, const MemorySample& sample) {
   if (sample.anon < 0) return;
-  rss_.Add(state_.now, sample.anon + std::max<std::int64_t>(sample.file, 0) + std::max<std::int64_t>(sample.shared, 0));
+  rss_.Add(at, sample.anon + std::max<std::int64_t>(sample.file, 0) + std::max<std::int64_t>(sample.shared, 0));
 }
 
 void Survey::AddRegion(const Region& region, std::size_t depth) {

@@ -52,7 +52,7 @@ class Survey : public Observer {
   void OnAlloc(const Block& block) override { OnChange(block); }
   void OnFree(const Block& block) override { OnChange(block); }
   void OnOom(const OomEvent& oom) override;
-  void OnMemory(const MemorySample& sample) override;
+  void OnMemory(const MemorySample& sample) override { AddRss(state_.now, sample); }
   void OnRegionEnd(const Region& region) override;
   void OnEnd() override;
 
@@ -77,6 +77,7 @@ class Survey : public Observer {
 
   void OnChange(const Block& block);
   bool KeepsEvent();
+  void AddRss(Instant at, const MemorySample& sample);
   void AddRegion(const Region& region, std::size_t depth);
 
   const ProcessState& state_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 
 #include "format/trace_format.h"
@@ -71,6 +72,13 @@ struct MemorySample {
   std::int64_t own = -1;
 };
 
+// A sample that an opening repeats.
+struct EarlierMemory {
+  Nanos time = 0;
+  std::int64_t gated_bytes = 0;  // on the CPU, at that time
+  MemorySample sample;
+};
+
 struct Region {
   std::int64_t id = 0;
   std::string name;
@@ -99,7 +107,8 @@ struct Opening {
   // The live blocks were replaced by the opening's, with no OnFree or OnAlloc, so data kept by Block::index is void.
   // True for the first file, after a gap, and while some blocks are known only as groups.
   bool reloaded = false;
-  const Gap* gap = nullptr;  // null if nothing was missed
+  const Gap* gap = nullptr;                        // null if nothing was missed
+  std::span<const EarlierMemory> missed_memory{};  // samples from within the gap, oldest first
 };
 
 }  // namespace memtrace

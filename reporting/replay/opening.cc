@@ -46,6 +46,9 @@ bool RowPlayer::Collect(const RawRow& row) {
     case Row::kOpenRegion:
       opening_.regions.push_back({n[1], row.texts[2], Before(n[3])});
       return row.Has(4, 0b100);
+    case Row::kEarlierMemory:
+      opening_.memory.push_back({Before(n[1]), std::clamp<std::int64_t>(n[11], 0, kMaxBytes), SampleIn(n)});
+      return row.Has(12);
     case Row::kOpened:
       return Open();
     case Row::kThread:
@@ -76,7 +79,7 @@ bool RowPlayer::Load(const std::int64_t* n) {
 }
 
 bool RowPlayer::Open() {
-  const PendingOpening opening = std::exchange(opening_, {});
+  PendingOpening opening = std::exchange(opening_, {});
   const Counts& read = state_.counts;
   const bool first_of_series = !opened_any_ && opening.file_index == 0;
   // Backward calls are left out: on several threads at once, the writer may count them otherwise.
@@ -84,6 +87,8 @@ bool RowPlayer::Open() {
                                         opening.counts.step_marks != read.step_marks);
   // One opening's groups mean nothing to the next file.
   const bool reload = gap || !in_step_ || blocks_.has_groups();
+  std::erase_if(opening.memory, [&](const EarlierMemory& memory) { return !gap || memory.time <= state_.now.time; });
+  std::ranges::sort(opening.memory, {}, &EarlierMemory::time);
   if (gap) {
     state_.gaps.push_back({state_.now.time, std::max(state_.now.time, clock_), Missed(opening.counts, read)});
     state_.backward_depth = 0;
@@ -108,7 +113,7 @@ bool RowPlayer::Open() {
   for (const Row type : {Row::kLive, Row::kLiveGroup}) {
     each(type, [&](const std::int64_t* n) { return !reload || Load(n); });
   }
-  Tell(&Observer::OnOpening, Opening{opening.file_index, reload, gap ? &state_.gaps.back() : nullptr});
+  Tell(&Observer::OnOpening, Opening{opening.file_index, reload, gap ? &state_.gaps.back() : nullptr, opening.memory});
   each(Row::kEarlierOom, [&](const std::int64_t* n) { return n[8] > 0 && OutOfMemory(n + 2, Before(n[1]), n[8]); });
   for (const Row type : {Row::kSaved, Row::kParameter}) {
     each(type, [&](const std::int64_t* n) { return Mark(n); });

@@ -16,6 +16,11 @@ std::int64_t Measured(std::int64_t bytes) { return std::clamp<std::int64_t>(byte
 
 }  // namespace
 
+MemorySample RowPlayer::SampleIn(const Fields& fields) {
+  const auto at = [&](std::size_t i) { return Measured(fields[i]); };
+  return {at(2), at(3), at(4), at(5), at(6), at(7), at(8), at(9), at(10)};
+}
+
 inline bool RowPlayer::PassTime(std::int64_t dt) {
   if (dt < -clock_ || dt > kLatestTime - clock_) return false;
   clock_ += dt;
@@ -113,9 +118,7 @@ bool RowPlayer::ApplyRare(const RawRow& row) {
       return OutOfMemory(&n[2], state_.now.time, /*occurred=*/0);
     case Row::kMemory:
       if (!row.Has(11) || !PassTime(n[1])) return false;
-      Tell(&Observer::OnMemory,
-           MemorySample{Measured(n[2]), Measured(n[3]), Measured(n[4]), Measured(n[5]), Measured(n[6]), Measured(n[7]),
-                        Measured(n[8]), Measured(n[9]), Measured(n[10])});
+      Tell(&Observer::OnMemory, SampleIn(n));
       return true;
     case Row::kStep:
       if (!row.Has(2) || !PassTime(n[1])) return false;

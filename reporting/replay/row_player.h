@@ -35,12 +35,15 @@ class RowPlayer {
     Counts counts;
     std::vector<std::array<std::int64_t, 9>> rows;  // totals, blocks, OOMs and marks on blocks
     std::vector<Region> regions;
+    std::vector<EarlierMemory> memory;
   };
 
   template <typename... Parameters, typename... Values>
   void Tell(void (Observer::*callback)(Parameters...), const Values&... values) {
     for (Observer* observer : observers_) (observer->*callback)(values...);
   }
+
+  static MemorySample SampleIn(const Fields& fields);
 
   bool PassTime(std::int64_t dt);
   // The time that is `age` microseconds before now.

@@ -112,7 +112,8 @@ void Recorder::MakeRoomFor(std::uint64_t size) {
 }
 
 std::uint64_t Recorder::MostOpeningBytes() const {
-  const std::uint64_t rows = ledger_.count() + ooms_.size() + mapped_parameters_.size() + kDeviceCount;
+  const std::uint64_t rows =
+      ledger_.count() + ooms_.size() + mapped_parameters_.size() + latest_memory_.size() + kDeviceCount;
   return process_.size() + catalog_.MostDefinitionBytes() + (rows * kMostBytesPerRow) + (notes_.size() * sizeof(Note)) +
          (regions_.size() * sizeof(Region));
 }
@@ -128,6 +129,7 @@ void Recorder::WriteOpening(std::uint64_t budget) {
     output_.Write(Row::kEarlierOom, AgeOf(oom.time), oom.context, oom.requested, oom.live, oom.cause, oom.reserved,
                   oom.device_free, oom.repeats);
   }
+  WriteEarlierMemory();
   WriteLiveBlocks(budget);
   for (const MappedParameter& parameter : mapped_parameters_) {
     if (output_.size() > budget) break;
@@ -135,6 +137,17 @@ void Recorder::WriteOpening(std::uint64_t budget) {
     output_.Write(Row::kParameter, ledger_.SlotOf(block), parameter.offset, parameter.size);
   }
   output_.Write(Row::kOpened);
+}
+
+void Recorder::WriteEarlierMemory() {
+  for (const EarlierMemory& memory : latest_memory_) {
+    const EarlierMemory* first = std::ranges::find(latest_memory_, memory.time, &EarlierMemory::time);
+    if (memory.time == 0 || first != &memory) continue;
+    const MemorySample& sample = memory.sample;
+    output_.Write(Row::kEarlierMemory, AgeOf(memory.time), sample.anonymous, sample.file, sample.shared,
+                  sample.rss_peak, sample.private_bytes, sample.malloc_used, sample.malloc_free, sample.limit,
+                  memory.own_bytes, memory.gated_bytes);
+  }
 }
 
 // Lists the largest blocks, and sums the others by context and age. Near the budget it sums more coarsely, and past it

@@ -48,6 +48,7 @@ void Recorder::Disinherit() {
   mapped_parameter_addresses_ = {};
   ooms_ = {};
   notes_ = {};
+  latest_memory_ = {};
 }
 
 void Recorder::FlushIfStale() {
@@ -217,6 +218,15 @@ void Recorder::OutOfMemory(std::uint32_t thread, Id context, const Oom& oom) {
   // Keeps the first ones and the last ones.
   if (ooms_.size() == kMostDistinctOoms) ooms_.Erase(&ooms_[kMostDistinctOoms / 2]);
   ooms_.Push({clock_.last(), context, oom.requested, live, oom.cause, oom.reserved, oom.device_free, 1});
+}
+
+void Recorder::Memory(std::uint32_t thread, const MemorySample& sample, std::uint64_t own_bytes) {
+  Event(thread, Row::kMemory, sample.anonymous, sample.file, sample.shared, sample.rss_peak, sample.private_bytes,
+        sample.malloc_used, sample.malloc_free, sample.limit, own_bytes);
+  auto& [any, with_malloc, with_private] = latest_memory_;
+  any = {clock_.last(), ledger_.TotalsOf(format::kCpuDevice, Gauge::kGated).live, own_bytes, sample};
+  if (sample.malloc_used >= 0) with_malloc = any;
+  if (sample.private_bytes >= 0) with_private = any;
 }
 
 void Recorder::MarkStep(std::uint32_t thread) {

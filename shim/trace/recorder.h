@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -7,6 +8,7 @@
 #include "format/trace_format.h"
 #include "shim/base/clock.h"
 #include "shim/base/flat_map.h"
+#include "shim/process/memory_sampler.h"
 #include "shim/record.h"
 #include "shim/trace/catalog.h"
 #include "shim/trace/ledger.h"
@@ -46,6 +48,7 @@ class Recorder {
   void Carry(std::uint32_t thread, Id context, std::uint64_t node_time);
   void BeginBackward(std::uint32_t thread, Id context, bool nested);
   void OutOfMemory(std::uint32_t thread, Id context, const Oom& oom);
+  void Memory(std::uint32_t thread, const MemorySample& sample, std::uint64_t own_bytes);
   void MarkStep(std::uint32_t thread);
   std::uint64_t BeginRegion(std::uint32_t thread, std::string_view name);
   std::optional<Region> EndRegion(std::uint32_t thread, std::uint64_t number);
@@ -94,6 +97,12 @@ class Recorder {
     std::int64_t device_free;
     std::uint64_t repeats;
   };
+  struct EarlierMemory {
+    std::uint64_t time = 0;  // 0 if there is none
+    std::uint64_t gated_bytes = 0;
+    std::uint64_t own_bytes = 0;
+    MemorySample sample;
+  };
   struct MappedParameter {
     std::uintptr_t block;
     std::uint64_t offset;
@@ -127,6 +136,7 @@ class Recorder {
   void OpenNextFile();
   void MakeRoomFor(std::uint64_t size);
   void WriteOpening(std::uint64_t budget);
+  void WriteEarlierMemory();
   void WriteLiveBlocks(std::uint64_t budget);
   std::uint64_t MostOpeningBytes() const;
 
@@ -152,6 +162,8 @@ class Recorder {
   FlatMap<std::uint64_t, bool> mapped_parameter_addresses_;
   PageVector<EarlierOom> ooms_;
   PageVector<Note> notes_;
+  // The latest sample of all, the latest with malloc's figures, and the latest with private pages.
+  std::array<EarlierMemory, 3> latest_memory_{};
 };
 
 }  // namespace memtrace::shim

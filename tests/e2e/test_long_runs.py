@@ -63,15 +63,17 @@ def test_old_detail_goes_and_the_newest_events_stay(run):
 
 def test_the_hosts_peak_is_a_labelled_bound_once_detail_is_gone(tmp_path):
     source = """
-        import ctypes, os, sys
+        import ctypes, multiprocessing, os, sys
         import torch
 
         def work(mebibytes):
             churn(100_000)
             torch.empty(mebibytes << 20, dtype=torch.uint8)
             churn(100_000)
+            both_are_here.wait()
+            churn(100_000)
 
-        churn = ctypes.CDLL(sys.argv[1]).Churn
+        churn, both_are_here = ctypes.CDLL(sys.argv[1]).Churn, multiprocessing.get_context("fork").Barrier(2)
         if (child := os.fork()) == 0:
             work(3)
             raise SystemExit
@@ -81,8 +83,9 @@ def test_the_hosts_peak_is_a_labelled_bound_once_detail_is_gone(tmp_path):
     run = trace(tmp_path, source, libtorch.extension("churner"), env={"MEMTRACE_MAX_SIZE": "1MiB"})
     report = run.report()
     assert sorted(process["devices"]["cpu"]["peak_bytes"] for process in report["processes"]) == [3 * MIB, 5 * MIB]
-    assert 5 * MIB <= report["devices"]["cpu"]["peak_bytes"] <= 8 * MIB
-    assert "at least" in run.text() or "at most" in run.text()
+    cpu = report["devices"]["cpu"]
+    assert (cpu["peak_bytes"], cpu["peak_exact"]) == (8 * MIB, False)
+    assert "This is a bound, at most" in run.text()
 
 
 @pytest.mark.matrix

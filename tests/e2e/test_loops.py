@@ -187,6 +187,7 @@ def test_no_grad_is_not_advised_for_a_graph_that_backward_uses_later(loops):
     ("name", "cause"),
     [
         ("evaluation_without_no_grad_in_each_epoch", "no_grad"),
+        ("one_pass_through_trained_layers", "no_grad"),
         ("checkpoint_loaded_beside_the_model", "checkpoint_load"),
     ],
 )

@@ -230,6 +230,19 @@ TEST(Explain, GrowthOutsideTensorsNamesThePartThatGrows) {
   }
 }
 
+TEST(Explain, MallocMayKeepMoreWhileEachStepIsLargerThanTheLast) {
+  const auto findings = [](std::int64_t first_size, std::int64_t size_per_step) {
+    Training trace;
+    for (std::int64_t step = 0; step < 40; ++step) {
+      trace.Run(first_size + size_per_step * step);
+      trace.TimedRow(Row::kMemory, MemoryRow(step * (4 << 20), 0, step * (4 << 20)));
+    }
+    return trace.Finish().findings;
+  };
+  EXPECT_EQ(findings(20 << 20, 0).size(), 1);
+  EXPECT_THAT(findings(1000, 512 << 10), IsEmpty());
+}
+
 TEST(Explain, MemoryThatGrowsWithTensorsIsOnlyALeak) {
   constexpr std::int64_t kRate = 2 << 20;
   Training trace;

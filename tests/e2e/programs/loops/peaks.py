@@ -15,6 +15,14 @@ def evaluation_without_no_grad_in_each_epoch():
 
 
 @loop
+def one_pass_through_trained_layers():
+    model = torch.nn.Sequential(*[torch.nn.Sequential(torch.nn.Linear(32, 32), torch.nn.Tanh()) for _ in range(12)])
+    for _ in range(8):
+        model(torch.randn(16, 32)).sum().backward()
+    model(torch.randn(16384, 32)).argmax(1)  # one_pass_through_trained_layers
+
+
+@loop
 def checkpoint_loaded_beside_the_model():
     model = mlp(2048)
     torch.save(model.state_dict(), "weights.pt")
