@@ -176,16 +176,16 @@ void StartTraceSlow(const Section& section, Id context) {
   }
 }
 
-void SampleMemory(const Section& section, bool everything) {
+void SampleMemory(const Section& section, Sampling sampling) {
   Progress& progress = tracer->progress;
   Recorder& recorder = section.recorder();
   if (progress.sampling || !recorder.output().is_open()) return;
   progress.sampling = true;
   progress.next_sample = std::numeric_limits<std::uint64_t>::max();
   MemorySample sample;
-  section.Unlocked([&] { sample = tracer->sampler.Measure(everything); });
+  section.Unlocked([&] { sample = tracer->sampler.Measure(sampling); });
   recorder.Memory(section.thread(), sample, OwnBytes());
-  if (!everything) NoteThreadCount(section);
+  if (sampling == Sampling::kWhatIsDue) NoteThreadCount(section);
   recorder.FlushIfStale();
   progress.next_sample = tracer->sampler.due();
   progress.sampling = false;
@@ -193,7 +193,7 @@ void SampleMemory(const Section& section, bool everything) {
 
 void NoteShutdownSlow(const Section& section) {
   if (!section.recorder().started() || std::exchange(tracer->progress.shutdown_is_recorded, true)) return;
-  SampleMemory(section, true);
+  SampleMemory(section, Sampling::kEverything);
   NoteThreadCount(section);
   section.recorder().Event(section.thread(), format::Row::kShutdown);
 }
@@ -205,7 +205,7 @@ void FinishTrace(int status, format::ExitWay way) {
   if (!section || !section.recorder().started()) return;
   Recorder& recorder = section.recorder();
   // _exit may come from a signal handler that interrupted malloc.
-  if (way == format::ExitWay::kExit) SampleMemory(section, true);
+  SampleMemory(section, way == format::ExitWay::kExit ? Sampling::kEverything : Sampling::kWithoutMalloc);
   recorder.Finish(section.thread(), status & 0xff, way);
   if (tracer->settings.quiet || recorder.series().worker() || tracer->identity.forked()) return;
   const Message message = DescribeExit(recorder, tracer->identity);

@@ -16,8 +16,8 @@ inline void StartTrace(const Section& section, Id context) {
   }
 }
 
-// Records the process's memory. Releases the lock for a while. `everything` ignores the time budget.
-void SampleMemory(const Section& section, bool everything);
+// Records the process's memory. Releases the lock for a while.
+void SampleMemory(const Section& section, Sampling sampling);
 
 // Records that the interpreter is shutting down, if it has begun to. Releases the lock for a while.
 void NoteShutdownSlow(const Section& section);

@@ -35,7 +35,7 @@ template <typename Admit>
   StartTrace(section, context);
   section.recorder().Alloc(section.thread(), context, info, identity);
   if (section.recorder().last_time() >= tracer->progress.next_sample) [[unlikely]] {
-    SampleMemory(section, false);
+    SampleMemory(section, Sampling::kWhatIsDue);
   }
   return true;
 }
@@ -117,7 +117,7 @@ void RecordOom(const Oom& reported) {
   Recorder& recorder = section.recorder();
   const Id context = CurrentContext(section, {.device = oom.device, .native = NativeNeed::kAlways});
   StartTrace(section, context);
-  SampleMemory(section, false);
+  SampleMemory(section, Sampling::kWhatIsDue);
   recorder.OutOfMemory(section.thread(), context, oom);
 
   // A search for a batch size fails many times on purpose, and the error that ends a job comes hours later.

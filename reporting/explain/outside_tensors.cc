@@ -53,14 +53,29 @@ const ProcessReport* Pacemaker(const Report& report, const ProcessReport& proces
 
 // `measure` gives nothing for a point that lacks what it needs.
 template <typename Measure>
-Trend TrendOf(const ProcessReport& process, const StepClock& clock, Measure measure, std::size_t least_readings = 4) {
+Trend TrendOf(const ProcessReport& process, const StepClock& clock, Measure measure) {
   std::vector<Reading> readings;
   for (const MemoryPoint& point : process.memory.points) {
     const std::optional<std::int64_t> bytes = measure(point);
     if (bytes && clock.Contains(point.time))
       readings.push_back({clock.Position(point.time), static_cast<double>(*bytes)});
   }
-  return FitTrend(readings, clock.Position(process.end_time), least_readings);
+  return FitTrend(readings, clock.Position(process.end_time));
+}
+
+// Private pages are costly to count, so there are few readings. A worker's first comes before its parent's first step.
+// Those after the loop are no use: what the parent frees then becomes private to the child.
+Trend TrendOfPrivatePages(const ProcessReport& process, const StepClock& clock) {
+  std::vector<Reading> readings;
+  for (const MemoryPoint& point : process.memory.points) {
+    if (point.private_bytes < 0 || point.time >= clock.end()) continue;
+    if (point.time < clock.start()) {
+      if (!process.info.worker) continue;
+      readings.clear();
+    }
+    readings.push_back({clock.Position(point.time), static_cast<double>(point.private_bytes - point.tensors)});
+  }
+  return FitTrend(readings, clock.Position(process.end_time), Scatter::kSlight);
 }
 
 std::optional<std::int64_t> If(bool measured, std::int64_t bytes) {
@@ -126,10 +141,8 @@ std::optional<Growth> FindGrowth(const ProcessReport& process, const StepClock& 
     }
   }
   if (process.info.forked) {
-    // Private pages are costly to count, so there are few readings, but they hardly scatter.
-    const auto private_bytes = [](Point p) { return If(p.private_bytes >= 0, p.private_bytes - p.tensors); };
-    const Trend copied = Less(TrendOf(process, clock, private_bytes, /*least_readings=*/3),
-                              std::max(resident.bytes_per_step + memory.borrowed_per_step, 0.0));
+    const Trend copied =
+        Less(TrendOfPrivatePages(process, clock), std::max(resident.bytes_per_step + memory.borrowed_per_step, 0.0));
     if (grows(copied, kLeastGrowth + peak)) return Growth{"copied_pages", copied};
   }
   const Trend shared = trend_of([](Point p) { return If(p.shared >= 0, p.shared); });

@@ -10,6 +10,8 @@ namespace {
 constexpr double kWarmUpShare = 0.15;
 constexpr double kLeastSteps = 5;
 constexpr double kLeastCoverage = 0.7;
+// Costly readings are taken at intervals that double.
+constexpr double kLeastSlightCoverage = 0.4;
 // Past the size cap, readings come in a few clusters of at least this many.
 constexpr std::size_t kLeastCluster = 8;
 // Each rise from stretch to stretch must be at least this share of the mean.
@@ -81,11 +83,14 @@ double Slope(const Reading& from, const Reading& to) { return (to.bytes - from.b
 
 }  // namespace
 
-Trend FitTrend(const std::vector<Reading>& readings, double end, std::size_t least_readings) {
+Trend FitTrend(const std::vector<Reading>& readings, double end, Scatter scatter) {
   if (readings.empty()) return {};
   const double span = readings.back().step - readings.front().step;
-  if (span < kLeastCoverage * (end - readings.front().step)) return {};
-  const std::span<const Reading> used = AfterWarmUp(readings);
+  const double coverage = scatter == Scatter::kSlight ? kLeastSlightCoverage : kLeastCoverage;
+  if (span < coverage * (end - readings.front().step)) return {};
+  std::span<const Reading> used = AfterWarmUp(readings);
+  const std::size_t least_readings = scatter == Scatter::kSlight ? 3 : 4;
+  if (scatter == Scatter::kSlight && used.size() < least_readings) used = readings;
   if (used.size() < least_readings || used.back().step - used.front().step < kLeastSteps) return {};
   std::vector<Reading> medians = used.size() <= 4 ? Spread(used) : Medians(used, 4);
   if (medians.size() < 3) medians = MediansOfClusters(used);
@@ -93,11 +98,11 @@ Trend FitTrend(const std::vector<Reading>& readings, double end, std::size_t lea
 
   Trend trend{.known = true, .bytes_per_step = Slope(medians.front(), medians.back())};
   trend.growth = trend.bytes_per_step * span;
-  const double scatter = Median(used, [&](const Reading& r) {
+  const double deviation = Median(used, [&](const Reading& r) {
     return std::abs(r.bytes - medians.front().bytes - trend.bytes_per_step * (r.step - medians.front().step));
   });
   trend.steady =
-      trend.bytes_per_step > 0 && medians.back().bytes - medians.front().bytes >= kLeastGrowthOverScatter * scatter;
+      trend.bytes_per_step > 0 && medians.back().bytes - medians.front().bytes >= kLeastGrowthOverScatter * deviation;
   for (std::size_t i = 1; i < medians.size(); ++i) {
     trend.steady = trend.steady && Slope(medians[i - 1], medians[i]) >= kLeastPace * trend.bytes_per_step;
   }

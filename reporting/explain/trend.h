@@ -1,7 +1,7 @@
 // Tells steady growth from warm-up, one-off jumps and noise.
 #pragma once
 
-#include <cstddef>
+#include <cstdint>
 #include <vector>
 
 namespace memtrace {
@@ -18,9 +18,12 @@ struct Trend {
   double growth = 0;  // over all the steps that the readings cover
 };
 
+// Of readings that hardly scatter, three are enough, and they may come from the warm-up if there are no others.
+enum class Scatter : std::uint8_t { kUsual, kSlight };
+
 // Leaves out the first readings as warm-up, and cuts the rest into stretches. Growth is steady if the median rises from
 // each stretch to the next, the last too, and by far more than the readings scatter. `readings` ascend in step.
 // Readings that stop well before the step `end` show nothing, as growth may have stopped too.
-Trend FitTrend(const std::vector<Reading>& readings, double end, std::size_t least_readings = 4);
+Trend FitTrend(const std::vector<Reading>& readings, double end, Scatter scatter = Scatter::kUsual);
 
 }  // namespace memtrace

@@ -89,10 +89,9 @@ void MemorySampler::RenewCredit() {
 
 std::uint64_t MemorySampler::due() const { return std::max(status_.due(), last_time_ + kShortestInterval); }
 
-MemorySample MemorySampler::Measure(bool everything) {
+MemorySample MemorySampler::Measure(Sampling sampling) {
   if (limit_ < 0) limit_ = MemoryLimit();
   MemorySample sample{.limit = limit_};
-  std::array<char, 8192> buffer;  // NOLINT(cppcoreguidelines-pro-type-member-init)
   last_time_ = ReadClock();
   // In CPU time: on a busy machine, a thread that loses its core here would stop all measurements for seconds.
   std::uint64_t used = ReadClock(CLOCK_THREAD_CPUTIME_ID);
@@ -101,19 +100,22 @@ MemorySample MemorySampler::Measure(bool everything) {
     budget.Spend(last_time_, std::max(used - before, kLeastCost));
   };
 
-  const std::string_view status = ReadStart("/proc/self/status", buffer);
+  const std::string_view status = ReadStart("/proc/self/status", buffer_);
   sample.anonymous = KilobytesIn(status, "\nRssAnon:");
   sample.file = KilobytesIn(status, "\nRssFile:");
   sample.shared = KilobytesIn(status, "\nRssShmem:");
   sample.rss_peak = std::max(KilobytesIn(status, "\nVmHWM:"), KilobytesIn(status, "\nVmRSS:"));
   charge(status_);
-  if (everything || last_time_ >= malloc_.due()) {
+  const auto wanted = [&](const TimeBudget& budget) {
+    return sampling != Sampling::kWhatIsDue || last_time_ >= budget.due();
+  };
+  if (sampling != Sampling::kWithoutMalloc && wanted(malloc_)) {
     MeasureMalloc(sample);
     charge(malloc_);
   }
   // Pages that a forked process has copied from its parent show only here.
-  if (forked_ && (everything || last_time_ >= private_.due())) {
-    sample.private_bytes = KilobytesIn(ReadStart("/proc/self/smaps_rollup", buffer), "\nPrivate_Dirty:");
+  if (forked_ && wanted(private_)) {
+    sample.private_bytes = KilobytesIn(ReadStart("/proc/self/smaps_rollup", buffer_), "\nPrivate_Dirty:");
     charge(private_);
   }
   return sample;

@@ -1,6 +1,7 @@
 // The process's memory as the kernel and malloc see it, measured now and then by whichever thread is allocating.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "shim/base/clock.h"
@@ -17,6 +18,12 @@ struct MemorySample {
   std::int64_t malloc_used = -1;
   std::int64_t malloc_free = -1;
   std::int64_t limit = -1;
+};
+
+enum class Sampling : std::uint8_t {
+  kWhatIsDue,
+  kEverything,
+  kWithoutMalloc,  // all that a signal handler can measure
 };
 
 // Spaces out a measurement so that it takes a fixed share of the time. A starting credit serves short programs. It is
@@ -48,8 +55,7 @@ class MemorySampler {
   void RenewCredit();
 
   std::uint64_t due() const;
-  // `everything` ignores the budgets.
-  MemorySample Measure(bool everything);
+  MemorySample Measure(Sampling sampling);
 
  private:
   void MeasureMalloc(MemorySample& sample) const;
@@ -62,6 +68,7 @@ class MemorySampler {
   std::int64_t limit_ = -1;
   void* mallinfo2_ = nullptr;
   void* mallinfo_ = nullptr;
+  std::array<char, 8192> buffer_{};  // too large for a signal's stack
 };
 
 // Whether the program's malloc is glibc's own.

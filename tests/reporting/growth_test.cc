@@ -96,6 +96,11 @@ TEST(Trend, IsNotSteadyForWarmUpAJumpAPlateauOrASawTooth) {
 
 TEST(Trend, IsUnknownWithTooFewReadings) { EXPECT_FALSE(FitTrend({{0, 0}, {10, 1e9}, {20, 2e9}}, 20).known); }
 
+TEST(Trend, ThreeReadingsThatHardlyScatterTellGrowthFromWarmUp) {
+  EXPECT_TRUE(FitTrend({{2, 2e6}, {13, 13e6}, {30, 30e6}}, 30, Scatter::kSlight).steady);
+  EXPECT_FALSE(FitTrend({{2, 2e6}, {13, 29e6}, {30, 30e6}}, 30, Scatter::kSlight).steady);
+}
+
 TEST(Trend, IsUnknownIfTheReadingsStopEarly) {
   std::vector<Reading> readings(30);
   for (int step = 0; step < 30; ++step) readings[step] = {1.0 * step, 1e6 * step};
