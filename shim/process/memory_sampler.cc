@@ -80,6 +80,7 @@ void MemorySampler::FindMalloc() {
 
 void MemorySampler::AfterFork() {
   forked_ = true;
+  most_private_ = rises_ = 0;
   RenewCredit();
 }
 
@@ -117,8 +118,19 @@ MemorySample MemorySampler::Measure(Sampling sampling) {
   if (forked_ && wanted(private_)) {
     sample.private_bytes = KilobytesIn(ReadStart("/proc/self/smaps_rollup", buffer_), "\nPrivate_Dirty:");
     charge(private_);
+    FollowGrowth(sample.private_bytes);
   }
   return sample;
+}
+
+// The first readings go on a worker's warm-up. While they keep rising they stay dense, to tell whether that is all.
+void MemorySampler::FollowGrowth(std::int64_t private_bytes) {
+  constexpr std::int64_t kLeastRise = 1 << 20;
+  constexpr int kMostFreeReadings = 8;
+  if (private_bytes < most_private_ + kLeastRise || rises_ == kMostFreeReadings) return;
+  most_private_ = private_bytes;
+  ++rises_;
+  private_.ForgiveDebt();
 }
 
 void MemorySampler::MeasureMalloc(MemorySample& sample) const {

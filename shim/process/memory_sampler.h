@@ -37,6 +37,8 @@ class TimeBudget {
   std::uint64_t due() const { return due_; }
   void Spend(std::uint64_t start, std::uint64_t cost);
   void RenewCredit() { due_ = paid_until_ = 0; }
+  // Keeps the pause after the last measurement.
+  void ForgiveDebt() { paid_until_ = 0; }
 
  private:
   std::uint64_t share_;
@@ -59,11 +61,14 @@ class MemorySampler {
 
  private:
   void MeasureMalloc(MemorySample& sample) const;
+  void FollowGrowth(std::int64_t private_bytes);
 
   TimeBudget status_{1000, 50, 5 * kMillisecond};
   TimeBudget malloc_{1000, 20, 10 * kMillisecond};
   TimeBudget private_{200, 4, 150 * kMillisecond};
   std::uint64_t last_time_ = 0;
+  std::int64_t most_private_ = 0;
+  int rises_ = 0;
   bool forked_ = false;
   std::int64_t limit_ = -1;
   void* mallinfo2_ = nullptr;
