@@ -67,15 +67,35 @@ Position PositionOf(unw_cursor_t& cursor) {
   return position;
 }
 
-// A frame that keeps a frame pointer may change its size, so it is measured from rbp. One that realigns the stack fits
-// neither way.
+// A function of GCC's that realigns its stack, as vectorised kernels do, pushes a copy of its return address and rbp.
+// The caller's stack pointer is then among the six registers that it pushes next.
+Step RealignedStep(const Registers& callee, const Registers& caller) {
+  if (ReadWordIfMapped(callee.bp + 8) != caller.ip) return {};
+  for (std::uint32_t below = 8; below <= 48; below += 8) {
+    if (ReadWordIfMapped(callee.bp - below) == caller.sp) return {Step::Way::kRealigned, 0, below};
+  }
+  return {};
+}
+
+// Another register may have held the same value when the step was learnt, so the two return addresses must agree.
+[[gnu::no_sanitize("address", "thread")]] bool LeaveRealigned(Registers& from, std::uint32_t below,
+                                                              std::uintptr_t top) {
+  if (from.bp < from.sp + below || from.bp > top) return false;
+  const std::uintptr_t frame_end = *reinterpret_cast<const std::uintptr_t*>(from.bp - below);
+  if (frame_end > top || frame_end < from.bp + 24) return false;
+  const auto* frame = reinterpret_cast<const std::uintptr_t*>(from.bp);
+  from = {.ip = *reinterpret_cast<const std::uintptr_t*>(frame_end - 8), .sp = frame_end, .bp = frame[0]};
+  return from.ip == frame[1];
+}
+
+// A frame that keeps a frame pointer may change its size, so it is measured from rbp.
 Step StepBetween(const Position& callee, const Position& caller) {
   const std::uintptr_t frame_end = caller.registers.sp;
   const std::uintptr_t size = frame_end - callee.registers.sp;
   const bool saves_bp = caller.bp_location != callee.bp_location;
   const std::uintptr_t saved_bp = saves_bp ? frame_end - caller.bp_location : 0;
   if (saves_bp && caller.bp_location == callee.registers.bp) {
-    return saved_bp == 16 ? Step{Step::Way::kFromBp, 16, 16} : Step{};
+    return saved_bp == 16 ? Step{Step::Way::kFromBp, 16, 16} : RealignedStep(callee.registers, caller.registers);
   }
   if (size > std::numeric_limits<std::uint32_t>::max() || saved_bp > size || saved_bp > 0xffff) return {};
   return {Step::Way::kFromSp, static_cast<std::uint16_t>(saved_bp), static_cast<std::uint32_t>(size)};
@@ -145,6 +165,10 @@ void StepCache::Learn(const NativeStack& stack) {
     if (step == nullptr || step->way == Step::Way::kUnknown) return false;
     stack.all_addresses[depth++] = from.ip;
     if (step->way == Step::Way::kLast || depth == NativeStack::kCapacity) break;
+    if (step->way == Step::Way::kRealigned) [[unlikely]] {
+      if (!LeaveRealigned(from, step->size, top)) return false;
+      continue;
+    }
     const std::uintptr_t frame_end = (step->way == Step::Way::kFromBp ? from.bp : from.sp) + step->size;
     if (frame_end > top || frame_end < from.sp + std::max<std::uintptr_t>(step->saved_bp, 8)) return false;
     if (step->saved_bp != 0) from.bp = *reinterpret_cast<const std::uintptr_t*>(frame_end - step->saved_bp);

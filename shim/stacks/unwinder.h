@@ -30,10 +30,10 @@ struct Registers {
 
 // How to reach the caller's frame from a return address.
 struct Step {
-  enum class Way : std::uint8_t { kUnknown, kFromSp, kFromBp, kLast };
+  enum class Way : std::uint8_t { kUnknown, kFromSp, kFromBp, kRealigned, kLast };
   Way way;
   std::uint16_t saved_bp;  // how far below the caller's stack pointer its rbp lies; 0 if rbp is unchanged
-  std::uint32_t size;      // the caller's stack pointer, less ours or less rbp
+  std::uint32_t size;      // the caller's stack pointer, less ours or less rbp; if realigned, how far below rbp it lies
 };
 
 // Return addresses, innermost first. Of a deeper stack, the inner part.

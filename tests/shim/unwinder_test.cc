@@ -58,21 +58,37 @@ class Walker {
   room[0] = 2;
 }
 
-void CheckFramesOfChangingSizeAndNumber() {
+// With both an aligned variable and alloca, GCC finds the caller's frame through a saved register.
+// NOLINTNEXTLINE(misc-no-recursion)
+[[gnu::noinline]] void DescendRealigned(int depth, std::size_t frame_bytes, const std::function<void()>& at_bottom) {
+  alignas(64) volatile char aligned = 1;
+  auto* room = static_cast<volatile char*>(alloca(frame_bytes));
+  room[0] = aligned;
+  if (depth == 0) {
+    at_bottom();
+  } else {
+    DescendRealigned(depth - 1, frame_bytes, at_bottom);
+  }
+  aligned = room[0];
+}
+
+void CheckFramesOfChangingSizeAndNumber(decltype(&Descend) descend) {
   Walker walker;
   int cached = 0;
   for (int round = 1; round <= 20; ++round) {
     Walked walked;
-    Descend(round * 3, std::size_t{48} * round, [&] { walked = walker.Walk(); });
+    descend(round * 3, std::size_t{48} * round, [&] { walked = walker.Walk(); });
     EXPECT_EQ(walked.found, walked.expected) << "round " << round;
     cached += walked.cached ? 1 : 0;
   }
   EXPECT_GE(cached, 18);
 }
 
-TEST(Unwinder, RememberedStepsFollowFramesOfChangingSizeAndNumber) { CheckFramesOfChangingSizeAndNumber(); }
+TEST(Unwinder, RememberedStepsFollowFramesOfChangingSizeAndNumber) { CheckFramesOfChangingSizeAndNumber(Descend); }
 
-TEST(Unwinder, ReachesTheStartOfAThread) { std::thread(CheckFramesOfChangingSizeAndNumber).join(); }
+TEST(Unwinder, RememberedStepsFollowFramesThatRealignTheStack) { CheckFramesOfChangingSizeAndNumber(DescendRealigned); }
+
+TEST(Unwinder, ReachesTheStartOfAThread) { std::thread(CheckFramesOfChangingSizeAndNumber, Descend).join(); }
 
 TEST(Unwinder, KeepsTheInnerPartOfADeepStack) {
   Walker walker;
