@@ -56,8 +56,7 @@ Context BuildWithNative(const Section& section, const ContextRequest& request, c
 Id ContextWithNative(const Section& section, ContextRequest request, Digest key) {
   NativeStack stack;
   CaptureNative(section, stack);
-  for (const std::uintptr_t address : stack.addresses()) key.Add(address);
-  Id context = tracer->stacks.Recall(key.Add(stack.depth));
+  Id context = tracer->stacks.Recall(key.Add(stack.digest.low).Add(stack.digest.high));
   if (context == 0) {
     context = Intern(section, BuildWithNative(section, request, stack));
     tracer->stacks.Remember(key, context);

@@ -77,6 +77,15 @@ Step RealignedStep(const Registers& callee, const Registers& caller) {
   return {};
 }
 
+[[gnu::no_sanitize("address", "thread")]] bool Leave(Registers& from, Step step, std::uintptr_t top) {
+  const std::uintptr_t frame_end = (step.way == Step::Way::kFromBp ? from.bp : from.sp) + step.size;
+  if (frame_end > top || frame_end < from.sp + std::max<std::uintptr_t>(step.saved_bp, 8)) return false;
+  if (step.saved_bp != 0) from.bp = *reinterpret_cast<const std::uintptr_t*>(frame_end - step.saved_bp);
+  from.ip = *reinterpret_cast<const std::uintptr_t*>(frame_end - 8);
+  from.sp = frame_end;
+  return true;
+}
+
 // Another register may have held the same value when the step was learnt, so the two return addresses must agree.
 [[gnu::no_sanitize("address", "thread")]] bool LeaveRealigned(Registers& from, std::uint32_t below,
                                                               std::uintptr_t top) {
@@ -131,11 +140,13 @@ std::uintptr_t Unwind(NativeStack& stack) {
   unw_context_t context;
   unw_cursor_t cursor;
   stack.depth = 0;
+  stack.digest = {};
   if (library.get_context(&context) != 0 || library.init(&cursor, &context) != 0) return 0;
   Position position = PositionOf(cursor);
   while (stack.depth < NativeStack::kCapacity) {
     Step& step = stack.steps[stack.depth];
     stack.all_addresses[stack.depth++] = position.registers.ip;
+    stack.digest.Add(position.registers.ip);
     step = {Step::Way::kLast, 0, 0};
     // Without unwind tables, as in generated code, libunwind would guess.
     unw_proc_info_t procedure{};
@@ -153,30 +164,42 @@ std::uintptr_t Unwind(NativeStack& stack) {
 
 void StepCache::Learn(const NativeStack& stack) {
   for (std::size_t i = 0; i < stack.depth; ++i) {
-    if (stack.all_addresses[i] != 0) steps_.Insert(stack.all_addresses[i], stack.steps[i]);
+    const std::uintptr_t address = stack.all_addresses[i];
+    if (const std::uint32_t* index = indices_.Find(address)) {
+      sites_[*index].step = stack.steps[i];
+    } else if (address != 0 && sites_.Push({address, stack.steps[i], 0})) {
+      indices_.Insert(address, static_cast<std::uint32_t>(sites_.size() - 1));
+    }
   }
 }
 
 [[gnu::no_sanitize("address", "thread")]] bool StepCache::Walk(Registers from, std::uintptr_t top, NativeStack& stack) {
-  if (top - from.sp > kLargestStack) return false;
-  std::size_t depth = 0;
-  while (depth < NativeStack::kCapacity) {
-    const Step* step = steps_.Find(from.ip);
-    if (step == nullptr || step->way == Step::Way::kUnknown) return false;
-    stack.all_addresses[depth++] = from.ip;
-    if (step->way == Step::Way::kLast || depth == NativeStack::kCapacity) break;
-    if (step->way == Step::Way::kRealigned) [[unlikely]] {
-      if (!LeaveRealigned(from, step->size, top)) return false;
-      continue;
+  if (top - from.sp > kLargestStack || sites_.empty()) return false;
+  Site* const sites = sites_.begin();
+  std::uint32_t innermost = 0;
+  std::uint32_t* guess = &innermost;
+  Digest digest;
+  for (std::size_t depth = 0;;) {
+    Site* site = &sites[*guess];
+    if (site->address != from.ip) {
+      const std::uint32_t* index = indices_.Find(from.ip);
+      if (index == nullptr) return false;
+      *guess = *index;
+      site = &sites[*index];
     }
-    const std::uintptr_t frame_end = (step->way == Step::Way::kFromBp ? from.bp : from.sp) + step->size;
-    if (frame_end > top || frame_end < from.sp + std::max<std::uintptr_t>(step->saved_bp, 8)) return false;
-    if (step->saved_bp != 0) from.bp = *reinterpret_cast<const std::uintptr_t*>(frame_end - step->saved_bp);
-    from.ip = *reinterpret_cast<const std::uintptr_t*>(frame_end - 8);
-    from.sp = frame_end;
+    guess = &site->caller;
+    const Step step = site->step;
+    if (step.way == Step::Way::kUnknown) return false;
+    stack.all_addresses[depth++] = from.ip;
+    digest.Add(from.ip);
+    if (step.way == Step::Way::kLast || depth == NativeStack::kCapacity) {
+      stack.depth = depth;
+      stack.digest = digest;
+      return true;
+    }
+    if (!(step.way == Step::Way::kRealigned ? LeaveRealigned(from, step.size, top) : Leave(from, step, top)))
+      return false;
   }
-  stack.depth = depth;
-  return true;
 }
 
 }  // namespace memtrace::shim

@@ -7,7 +7,9 @@
 #include <cstdint>
 #include <span>
 
+#include "shim/base/digest.h"
 #include "shim/base/flat_map.h"
+#include "shim/base/pages.h"
 
 namespace memtrace::shim {
 
@@ -43,6 +45,7 @@ struct NativeStack {  // NOLINT(cppcoreguidelines-pro-type-member-init): filled 
   std::span<const std::uintptr_t> addresses() const { return {all_addresses.data(), depth}; }
 
   std::size_t depth = 0;
+  Digest digest;  // of the addresses; it costs nothing while the walk waits for memory
   std::array<std::uintptr_t, kCapacity> all_addresses;
   std::array<Step, kCapacity> steps;
 };
@@ -63,7 +66,15 @@ class StepCache {
   bool Walk(Registers from, std::uintptr_t top, NativeStack& stack);
 
  private:
-  FlatMap<std::uint64_t, Step> steps_;
+  struct Site {
+    std::uintptr_t address;
+    Step step;
+    // Where the latest walk went from here. Trying it first lets the processor run ahead of the stack's loads.
+    std::uint32_t caller;
+  };
+
+  PageVector<Site> sites_;
+  FlatMap<std::uint64_t, std::uint32_t> indices_;  // into `sites_`, by address
 };
 
 }  // namespace memtrace::shim
