@@ -31,6 +31,7 @@ template <typename Admit>
   NoteShutdown(section);
   const NativeNeed native = info.kind == Kind::kForeign ? NativeNeed::kAlways : NativeNeed::kBlock;
   const Id context = CurrentContextInline(section, {info.device, info.kind, flags, native, info.size});
+  section.recorder().catalog().Prefetch(context);
   if (!admit(section)) return false;
   StartTrace(section, context);
   section.recorder().Alloc(section.thread(), context, info, identity);

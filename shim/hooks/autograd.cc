@@ -192,14 +192,14 @@ MEMTRACE_EXPORT Execute ExecuteShared asm(EXECUTE_SHARED);
 MEMTRACE_EXPORT Execute ExecuteIntrusive asm(EXECUTE_INTRUSIVE);
 
 // Every node's constructor calls this.
-std::uint64_t NextSequence() {
+[[gnu::hot]] std::uint64_t NextSequence() {
   const std::uint64_t sequence = real_next_sequence();
   NoteNode(sequence);
   return sequence;
 }
 
 // Called for each input of a new node.
-Handle GradientEdge(Handle edge, Handle tensor) {
+[[gnu::hot]] Handle GradientEdge(Handle edge, Handle tensor) {
   real_gradient_edge(edge, tensor);
   if (*edge == nullptr) return edge;
   const NodeName input = NodeName::Of(*edge);
@@ -212,17 +212,17 @@ Handle GradientEdge(Handle edge, Handle tensor) {
   return edge;
 }
 
-void SaveComplete(void* saved, Handle tensor, bool is_output, bool is_inplace_on_view) {
+[[gnu::hot]] void SaveComplete(void* saved, Handle tensor, bool is_output, bool is_inplace_on_view) {
   real_save_complete(saved, tensor, is_output, is_inplace_on_view);
   MarkSaved(*tensor, graph.last_context);
 }
 
-void SaveBase(void* saved, Handle tensor, bool is_output, bool is_inplace_on_view) {
+[[gnu::hot]] void SaveBase(void* saved, Handle tensor, bool is_output, bool is_inplace_on_view) {
   real_save_base(saved, tensor, is_output, is_inplace_on_view);
   MarkSaved(*tensor, graph.last_context);
 }
 
-void EvaluateNode(void* engine, Handle task, void* node, void* inputs, void* queue) {
+[[gnu::hot]] void EvaluateNode(void* engine, Handle task, void* node, void* inputs, void* queue) {
   const Scoped running(this_thread.node, DescribeNode(*task, node));
   real_evaluate(engine, task, node, inputs, queue);
 }

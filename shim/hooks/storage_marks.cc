@@ -41,7 +41,7 @@ void MarkParameter(const void* tensor_impl) {
   });
 }
 
-void MarkSaved(const void* tensor_impl, Id context) {
+[[gnu::hot]] void MarkSaved(const void* tensor_impl, Id context) {
   WithStorage(tensor_impl, [context](Recorder& recorder, std::uintptr_t address, std::uint64_t /*size*/) {
     if (Block* block = recorder.FindStorage(address)) recorder.MarkSaved(*block, context);
   });

@@ -68,6 +68,10 @@ class Catalog {
   // without a stack are still added.
   bool IsFull() const { return ids_.size() >= kMostEntries || characters_.size() >= kMostCharacters; }
 
+  // Starts loading what Define and CountBlock will need.
+  void Prefetch(Id context) const {
+    if (context != 0) __builtin_prefetch(&contexts_[context - 1].defined_in, 1);
+  }
   void Define(Id context, Output& output) {
     if (contexts_[context - 1].defined_in != file_) [[unlikely]] {
       DefineSlow(context, output);

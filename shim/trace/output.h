@@ -35,6 +35,7 @@ class Output {
       MakeRoom(most);
     }
     cursor_ = EncodeRow(cursor_, type, fields...);
+    __builtin_prefetch(cursor_ + 128, 1);
   }
 
   // `full` turns true at about this size. Rows are still accepted.

@@ -146,12 +146,12 @@ void Recorder::ForgetExtras(const Block& block) {
   mapped_parameters_.Truncate(mapped_parameters_.size() - gone.size());
 }
 
-Block* Recorder::FindStorage(std::uintptr_t address) {
+[[gnu::hot]] Block* Recorder::FindStorage(std::uintptr_t address) {
   Block* block = ledger_.Find(Gauge::kTensors, address);
   return block != nullptr ? block : ledger_.Find(Gauge::kBorrowed, address);
 }
 
-void Recorder::MarkSaved(Block& block, Id context) {
+[[gnu::hot]] void Recorder::MarkSaved(Block& block, Id context) {
   if ((block.marks & format::kMarkSaved) != 0 || context == 0) return;
   block.marks |= format::kMarkSaved;
   block.saved_at = context;
