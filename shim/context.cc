@@ -79,6 +79,8 @@ Id FirstContext(const Section& section, ContextRequest request, Digest key, bool
   return Intern(section, first);
 }
 
-[[gnu::hot]] Id CurrentContext(const Section& section, ContextRequest request) { return CurrentContextInline(section, request); }
+[[gnu::hot]] Id CurrentContext(const Section& section, ContextRequest request) {
+  return CurrentContextInline(section, request);
+}
 
 }  // namespace memtrace::shim
