@@ -3,6 +3,7 @@
 import copy
 import functools
 import json
+import re
 
 import jsonschema
 import pytest
@@ -111,12 +112,20 @@ def documents(once, tmp_path):
     return {"trace": sampled(run.files()[0]), "report": run.report(), "baseline": baseline}
 
 
+def described_rows():
+    return {rule["if"]["prefixItems"][0]["const"] for rule in validator("trace").schema["$defs"]["row"]["allOf"]}
+
+
+def test_the_schema_describes_every_row_of_the_format():
+    rows = re.search(r"enum class Row\b.*?}", (ROOT / "format" / "trace_format.h").read_text(), re.DOTALL)[0]
+    assert described_rows() == set(map(int, re.findall(r"= (\d+),", rows)))
+
+
 def test_traces_follow_their_schema(run):
-    described = {rule["if"]["prefixItems"][0]["const"] for rule in validator("trace").schema["$defs"]["row"]["allOf"]}
     assert run.files()
     for document in map(sampled, run.files()):
         assert faults("trace", document) == []
-        assert {row[0] for row in document["rows"]} <= described
+        assert {row[0] for row in document["rows"]} <= described_rows()
 
 
 def test_reports_follow_their_schema(run):
