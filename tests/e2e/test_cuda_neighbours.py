@@ -73,11 +73,9 @@ def test_a_build_without_the_toolkit_lacks_only_cupti(tmp_path):
     source = "kept = empty(10); extension.runtime_malloc(4 * MIB); extension.driver_malloc(2 * MIB); empty(12)"
     report = trace(tmp_path, source, env={"LD_PRELOAD": build / "shim" / "libmemtrace.so"}).report()
     card = report["devices"]["cuda:0"]
-    assert (card["peak_bytes"], card["reserved_peak_bytes"], card["foreign_peak_bytes"]) == (
-        22 * MIB,
-        32 * MIB,
-        4 * MIB,
-    )
+    # From 10 MiB on, a block gets a segment of its own size.
+    assert card["peak_bytes"] == card["reserved_peak_bytes"] == (10 + 12) * MIB
+    assert card["foreign_peak_bytes"] == 4 * MIB
     assert ["built without CUPTI" in problem for problem in report["problems"]] == [True]
 
 
