@@ -221,6 +221,7 @@ Steps DescribeSteps(const CallTree& tree, const Loop& loop, Sites& sites) {
     if (beat.node == CallTree::kGaps) {
       close(latest + 1);
       steps.partial = true;
+      steps.gap_ends.push_back({.first = loop.clock.StepAt(beat.time), .start = beat.time, .peaks = {}});
     } else if (beat.node == loop.head) {
       latest = loop.clock.StepAt(beat.time);
       if (!open || latest - steps.rows.back().first >= per_row) start_row(latest, beat.time);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <optional>
 #include <string>
 #include <utility>
@@ -32,8 +33,14 @@ struct Growth {
 
 StepClock ClockOf(const ProcessReport& process) {
   if (process.steps == 0 || process.step_detail.rows.empty()) return {};
+  std::vector<StepRow> rows;
+  std::ranges::merge(process.step_detail.rows, process.step_detail.gap_ends, std::back_inserter(rows), {},
+                     &StepRow::start, &StepRow::start);
   std::vector<StepClock::Knot> knots;
-  for (const StepRow& row : process.step_detail.rows) knots.push_back({row.start, static_cast<double>(row.first)});
+  for (const StepRow& row : rows) {
+    const auto step = static_cast<double>(row.first);
+    if (knots.empty() ? step >= 0 : step > knots.back().step) knots.push_back({row.start, step});
+  }
   knots.push_back({process.step_detail.end, static_cast<double>(process.steps)});
   return StepClock(std::move(knots));
 }
@@ -64,15 +71,14 @@ Trend TrendOf(const ProcessReport& process, const StepClock& clock, Measure meas
 }
 
 // Private pages are costly to count, so there are few readings. A worker's first comes before its parent's first step.
-// Those after the loop are no use: what the parent frees then becomes private to the child.
+// Any other process warms up in its own first step, and with one later jump that would look like steady growth.
+// Readings after the loop are no use: what the parent frees then becomes private to the child.
 Trend TrendOfPrivatePages(const ProcessReport& process, const StepClock& clock) {
   std::vector<Reading> readings;
   for (const MemoryPoint& point : process.memory.points) {
     if (point.private_bytes < 0 || point.time >= clock.end()) continue;
-    if (point.time < clock.start()) {
-      if (!process.info.worker) continue;
-      readings.clear();
-    }
+    if (!process.info.worker && clock.StepAt(point.time) < 1) continue;
+    if (point.time < clock.start()) readings.clear();
     readings.push_back({clock.Position(point.time), static_cast<double>(point.private_bytes - point.tensors)});
   }
   return FitTrend(readings, clock.Position(process.end_time), Scatter::kSlight);

@@ -23,6 +23,7 @@ struct Steps {
   std::string method;  // completes "Steps were counted ..."; empty if there are none
   std::vector<int> devices;
   std::vector<StepRow> rows;
+  std::vector<StepRow> gap_ends;  // the step that ran at the end of each dropped stretch; no peaks
   Nanos end = 0;
   bool partial = false;  // steps whose detail was dropped have no row, and step numbers after them are estimates
 };

@@ -133,12 +133,14 @@ def test_check_fails_on_a_leak_that_the_baseline_does_not_have(case_run, tmp_pat
 
 
 LONG_RUN = """
-    import collections
+    import collections, time
     import torch
 
     model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Tanh(), torch.nn.Linear(8, 1))
     kept, window, recent, log = [], collections.deque(maxlen=700), [], []
     for step in range(12_000):
+        if 2000 <= step < 6000:  # an uneven pace, so that time does not tell the step
+            time.sleep(0.001)
         x = torch.randn(4, 8)
         window.append(x)
         if step % 2500 == 0:

@@ -8,6 +8,7 @@
 
 #include "reporting/explain/layers.h"
 #include "reporting/explain/memory_samples.h"
+#include "reporting/explain/outside_tensors.h"
 #include "reporting/explain/piling.h"
 #include "reporting/explain/step_clock.h"
 #include "reporting/explain/trend.h"
@@ -122,6 +123,31 @@ TEST(Trend, IsJudgedFromTheFirstAndLastStepsOfACappedTrace) {
   EXPECT_FALSE(fit([](int step) { return 1000.0 * std::min(step, 5000); }).steady);
   // The last tooth of a saw must not be drawn out over the whole run.
   EXPECT_LT(fit([](int step) { return 1000.0 * (step % 1000); }).growth, 1000.0 * 1000);
+}
+
+// The findings of a forked process of 12 steps, whose private pages were counted at these steps.
+std::vector<Finding> FindingsOfPrivatePages(const std::vector<Reading>& readings) {
+  Report report;
+  ProcessReport& process = report.processes.emplace_back();
+  process.info.forked = true;
+  process.steps = 12;
+  process.step_detail.rows.emplace_back();
+  process.step_detail.end = process.end_time = process.steps * kStep;
+  for (const Reading& reading : readings) {
+    process.memory.points.push_back({.time = static_cast<Nanos>(reading.step * kStep),
+                                     .anon = 0,
+                                     .private_bytes = static_cast<std::int64_t>(reading.bytes)});
+  }
+  FindGrowthOutsideTensors(report);
+  return process.findings;
+}
+
+TEST(CopiedPages, WarmUpAndOneJumpAreNoGrowth) {
+  EXPECT_TRUE(FindingsOfPrivatePages({{0.5, 6e6}, {4, 10e6}, {10, 18e6}}).empty());
+  const std::vector<Finding> steady = FindingsOfPrivatePages({{0.5, 6e6}, {4, 10e6}, {7, 13e6}, {11, 17e6}});
+  ASSERT_EQ(steady.size(), 1);
+  EXPECT_EQ(steady[0].cause, "copied_pages");
+  EXPECT_EQ(steady[0].bytes_per_step, 1'000'000);
 }
 
 TEST(SplitMemory, CutsMallocsUntouchedPagesToWhatIsResident) {
