@@ -18,12 +18,13 @@ constexpr std::size_t kLeastCluster = 8;
 constexpr double kLeastPace = 0.3;
 constexpr double kLeastGrowthOverScatter = 4;
 
+// Always one of the values: the mean of two on either side of a jump would look like a stage of steady growth.
 template <typename Project>
 double Median(std::span<const Reading> readings, Project project) {
   std::vector<double> values;
   for (const Reading& reading : readings) values.push_back(project(reading));
   std::ranges::sort(values);
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+  return values[values.size() / 2];
 }
 
 Reading Middle(std::span<const Reading> readings) {

@@ -102,6 +102,21 @@ TEST(Trend, ThreeReadingsThatHardlyScatterTellGrowthFromWarmUp) {
   EXPECT_FALSE(FitTrend({{2, 2e6}, {13, 29e6}, {30, 30e6}}, 30, Scatter::kSlight).steady);
 }
 
+TEST(Trend, OneJumpIsNotSteadyWhereverItFallsAmongFewReadings) {
+  for (unsigned seed = 0; seed < 500; ++seed) {
+    std::mt19937 random(seed);
+    std::vector<Reading> readings(4 + (random() % 6));
+    const std::size_t jump = random() % readings.size();
+    double step = 0;
+    for (std::size_t i = 0; i < readings.size(); ++i) {
+      step += static_cast<double>(1 + (random() % 12));
+      readings[i] = {step, (i > jump ? 64e6 : 0) + (1e3 * step)};
+    }
+    const Trend trend = FitTrend(readings, step, Scatter::kSlight);
+    EXPECT_FALSE(trend.steady && trend.growth > 1e6) << seed;
+  }
+}
+
 TEST(Trend, IsUnknownIfTheReadingsStopEarly) {
   std::vector<Reading> readings(30);
   for (int step = 0; step < 30; ++step) readings[step] = {1.0 * step, 1e6 * step};
