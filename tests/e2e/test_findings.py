@@ -77,9 +77,16 @@ def test_a_healthy_case_has_no_findings(case_run, name):
 
 @pytest.mark.parametrize("name", of_kinds("leak", "peak", "outside_tensors"))
 def test_a_fixed_case_grows_only_by_its_wanted_results(case_run, name):
-    report = case_run(name, fixed=True).report()
+    run = case_run(name, fixed=True)
+    report = run.report()
+    found = growth(report)
+    # With some heap layouts the small results do fragment the heap. Then glibc's count of free bytes must show it.
+    kept = [finding for finding in found if finding.get("cause") == "kept_by_malloc"]
+    if kept:
+        free = [row[8] for row in run.rows(11) if row[8] >= 0]
+        assert sorted(free)[len(free) * 3 // 4] - free[0] >= kept[0]["grown_bytes"] / 3
     wanted = TRUTH[name].get("fixed_bytes_per_step")
-    assert [finding["bytes_per_step"] for finding in growth(report)] == ([wanted] if wanted else [])
+    assert [finding["bytes_per_step"] for finding in found if finding not in kept] == ([wanted] if wanted else [])
     assert report["steps"] == TRUTH[name]["steps"]
 
 
