@@ -1,4 +1,4 @@
-"""Runs programs on the stand-in GPU of tests/fake_cuda, as harness.py runs them on the CPU."""
+"""Runs programs on the stand-in GPU of dryrun/, as harness.py runs them on the CPU."""
 
 import functools
 from pathlib import Path
@@ -8,7 +8,8 @@ import pytest
 import harness
 
 WRAPPER = harness.ROOT / "scripts" / "with-fake-gpu"
-FOLDER = harness.BUILD / "tests" / "fake_cuda"
+LIBRARIES = harness.BUILD / "dryrun"
+FOLDER = harness.BUILD / "tests" / "fake_cuda"  # the tests' own extension
 
 
 @functools.cache
@@ -22,7 +23,7 @@ def _torch_cuda_major():
 
 def require(torch=True):
     """Skips the test where the stand-in is not built, or cannot carry this torch."""
-    if not (FOLDER / "libcudart-fake.so").exists():
+    if not (LIBRARIES / "libcudart-fake.so").exists():
         pytest.skip("the stand-in GPU is not built: it needs the CUDA headers")
     if torch and _torch_cuda_major() not in ("12", "13"):
         pytest.skip("the stand-in GPU needs a CUDA 12 or 13 build of torch")

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <atomic>
 
-#include "tests/fake_cuda/machine.h"
+#include "dryrun/cuda/machine.h"
 
 namespace fake_cuda {
 namespace {

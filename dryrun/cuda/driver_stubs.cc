@@ -1,5 +1,5 @@
 // The driver calls that PyTorch looks up or links, and whose effect the stand-in does not model.
-#include "tests/fake_cuda/stubs.h"
+#include "dryrun/cuda/stubs.h"
 
 FAKE_CUDA_CREATES(cuModuleGetFunction)
 FAKE_CUDA_CREATES(cuModuleLoad)

@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <cstring>
 
-#include "tests/fake_cuda/machine.h"
+#include "dryrun/cuda/machine.h"
 
 namespace fake_cuda {
 extern "C" {

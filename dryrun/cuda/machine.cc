@@ -1,4 +1,4 @@
-#include "tests/fake_cuda/machine.h"
+#include "dryrun/cuda/machine.h"
 
 #include <sys/mman.h>
 

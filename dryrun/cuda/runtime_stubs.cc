@@ -1,5 +1,5 @@
 // The runtime calls whose effect the stand-in does not model: no kernel runs, so all work is complete at once.
-#include "tests/fake_cuda/stubs.h"
+#include "dryrun/cuda/stubs.h"
 
 extern "C" void* __cudaRegisterFatBinary() { return fake_cuda::NewHandle(); }
 

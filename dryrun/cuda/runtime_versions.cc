@@ -6,8 +6,8 @@
 #include <atomic>
 #include <cstring>
 
-#include "tests/fake_cuda/machine.h"
-#include "tests/fake_cuda/stubs.h"
+#include "dryrun/cuda/machine.h"
+#include "dryrun/cuda/stubs.h"
 
 namespace fake_cuda {
 namespace {

@@ -1,6 +1,6 @@
 // The part of NVML that PyTorch uses to count cards and to word its out-of-memory message.
-#include "tests/fake_cuda/machine.h"
-#include "tests/fake_cuda/stubs.h"
+#include "dryrun/cuda/machine.h"
+#include "dryrun/cuda/stubs.h"
 
 extern "C" {
 

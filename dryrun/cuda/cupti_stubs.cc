@@ -1,5 +1,5 @@
 // What torch.profiler asks of CUPTI besides callbacks. No activity is ever recorded.
-#include "tests/fake_cuda/stubs.h"
+#include "dryrun/cuda/stubs.h"
 
 FAKE_CUDA_SUCCEEDS(cuptiActivityDisable)
 FAKE_CUDA_SUCCEEDS(cuptiActivityEnable)

@@ -2,7 +2,7 @@
 // driver.
 #include <cstddef>
 
-#include "tests/fake_cuda/stubs.h"
+#include "dryrun/cuda/stubs.h"
 
 extern "C" {
 

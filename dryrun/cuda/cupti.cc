@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "cuda/abi.h"
-#include "tests/fake_cuda/machine.h"
-#include "tests/fake_cuda/stubs.h"
+#include "dryrun/cuda/machine.h"
+#include "dryrun/cuda/stubs.h"
 
 namespace fake_cuda {
 namespace {
