@@ -195,7 +195,7 @@ void NoteShutdownSlow(const Section& section) {
   if (!section.recorder().started() || std::exchange(tracer->progress.shutdown_is_recorded, true)) return;
   SampleMemory(section, Sampling::kEverything);
   NoteThreadCount(section);
-  section.recorder().Event(section.thread(), format::Row::kShutdown);
+  section.recorder().Event<format::Row::kShutdown>(section.thread());
 }
 
 void FinishTrace(int status, format::ExitWay way) {

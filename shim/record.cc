@@ -150,7 +150,7 @@ void RecordProblem(format::Severity severity, std::string_view sentence) {
 void RecordDeviceMemory(int device, std::uint64_t used, std::uint64_t capacity) {
   const Section section;
   if (section && IsDevice(device))
-    section.recorder().Event(section.thread(), Row::kDeviceMemory, device, used, capacity);
+    section.recorder().Event<Row::kDeviceMemory>(section.thread(), device, used, capacity);
 }
 
 std::optional<BlockInfo> FindBlock(Gauge gauge, const void* address) {

@@ -173,7 +173,7 @@ class BackwardCall {
     if (!section) return;
     RunningTask* entry = std::ranges::find(graphs->tasks, graph.own_task, &RunningTask::task);
     if (entry != graphs->tasks.end()) graphs->tasks.Erase(entry);
-    section.recorder().Event(section.thread(), format::Row::kBackwardEnd);
+    section.recorder().Event<format::Row::kBackwardEnd>(section.thread());
   }
 
  private:

@@ -72,8 +72,8 @@ void Catalog::DefineSlow(Id context, Output& output) {
   contexts_[context - 1].defined_in = file_;
   const CountedContext& value = contexts_[context - 1].value;
   for (const Id stack : {value.stack, value.native, value.origin}) DefineStack(stack, output);
-  output.Write(Row::kContext, context, value.device, value.kind, value.stack, value.native, value.origin, value.flags,
-               TextOf(value.node), value.blocks);
+  output.Write<Row::kContext>(context, value.device, value.kind, value.stack, value.native, value.origin, value.flags,
+                              TextOf(value.node), value.blocks);
 }
 
 void Catalog::DefineStack(Id stack, Output& output) {
@@ -84,7 +84,7 @@ void Catalog::DefineStack(Id stack, Output& output) {
   for (; !undefined_stacks_.empty(); undefined_stacks_.Pop()) {
     const Id id = undefined_stacks_.back();
     DefineFrame(InnermostFrame(id), output);
-    output.Write(Row::kStack, id, ParentOf(id), InnermostFrame(id));
+    output.Write<Row::kStack>(id, ParentOf(id), InnermostFrame(id));
   }
 }
 
@@ -94,13 +94,13 @@ void Catalog::DefineFrame(Id id, Output& output) {
   if (frame.native) {
     if (IsNewInFile(modules_, frame.place)) {
       const Module module = modules_[frame.place - 1].value;
-      output.Write(Row::kModule, frame.place, TextOf(module.path), TextOf(module.build_id));
+      output.Write<Row::kModule>(frame.place, TextOf(module.path), TextOf(module.build_id));
     }
-    output.Write(Row::kNativeFrame, id, frame.place, frame.position);
+    output.Write<Row::kNativeFrame>(id, frame.place, frame.position);
   } else {
-    if (IsNewInFile(files_, frame.place)) output.Write(Row::kFile, frame.place, PathOf(frame.place));
-    output.Write(Row::kPythonFrame, id, frame.place, frame.position, TextOf(frame.function), TextOf(frame.class_name),
-                 TextOf(frame.source), frame.scope);
+    if (IsNewInFile(files_, frame.place)) output.Write<Row::kFile>(frame.place, PathOf(frame.place));
+    output.Write<Row::kPythonFrame>(id, frame.place, frame.position, TextOf(frame.function), TextOf(frame.class_name),
+                                    TextOf(frame.source), frame.scope);
   }
 }
 

@@ -122,21 +122,21 @@ void Recorder::WriteOpening(std::uint64_t budget) {
   for (const Note& note : notes_) WriteNote(note);
   WriteTotals();
   for (const Region& region : regions_) {
-    output_.Write(Row::kOpenRegion, region.number, region.name.view(), AgeOf(region.begin_time));
+    output_.Write<Row::kOpenRegion>(region.number, region.name.view(), AgeOf(region.begin_time));
   }
   for (const EarlierOom& oom : ooms_) {
     catalog_.Define(oom.context, output_);
-    output_.Write(Row::kEarlierOom, AgeOf(oom.time), oom.context, oom.requested, oom.live, oom.cause, oom.reserved,
-                  oom.device_free, oom.repeats);
+    output_.Write<Row::kEarlierOom>(AgeOf(oom.time), oom.context, oom.requested, oom.live, oom.cause, oom.reserved,
+                                    oom.device_free, oom.repeats);
   }
   WriteEarlierMemory();
   WriteLiveBlocks(budget);
   for (const MappedParameter& parameter : mapped_parameters_) {
     if (output_.size() > budget) break;
     const Block& block = *ledger_.Find(Gauge::kBorrowed, parameter.block);
-    output_.Write(Row::kParameter, ledger_.SlotOf(block), parameter.offset, parameter.size);
+    output_.Write<Row::kParameter>(ledger_.SlotOf(block), parameter.offset, parameter.size);
   }
-  output_.Write(Row::kOpened);
+  output_.Write<Row::kOpened>();
 }
 
 void Recorder::WriteEarlierMemory() {
@@ -144,9 +144,9 @@ void Recorder::WriteEarlierMemory() {
     const EarlierMemory* first = std::ranges::find(latest_memory_, memory.time, &EarlierMemory::time);
     if (memory.time == 0 || first != &memory) continue;
     const MemorySample& sample = memory.sample;
-    output_.Write(Row::kEarlierMemory, AgeOf(memory.time), sample.anonymous, sample.file, sample.shared,
-                  sample.rss_peak, sample.private_bytes, sample.malloc_used, sample.malloc_free, sample.limit,
-                  memory.own_bytes, memory.gated_bytes);
+    output_.Write<Row::kEarlierMemory>(AgeOf(memory.time), sample.anonymous, sample.file, sample.shared,
+                                       sample.rss_peak, sample.private_bytes, sample.malloc_used, sample.malloc_free,
+                                       sample.limit, memory.own_bytes, memory.gated_bytes);
   }
 }
 
@@ -193,15 +193,15 @@ void Recorder::WriteLiveBlocks(std::uint64_t budget) {
     block.group = 0;
     catalog_.Define(block.context, output_);
     if (block.saved_at != 0) catalog_.Define(block.saved_at, output_);
-    output_.Write(Row::kLive, ledger_.SlotOf(block), block.size, block.context, AgeOf(block.birth), block.thread,
-                  block.marks, KeyOf(block), block.saved_at);
+    output_.Write<Row::kLive>(ledger_.SlotOf(block), block.size, block.context, AgeOf(block.birth), block.thread,
+                              block.marks, KeyOf(block), block.saved_at);
   });
   ledger_.ForEachBlock([&](Block& block) {
     if (!is_large(block)) add_to_group(block);
   });
   for (const Group& group : groups) {
-    output_.Write(Row::kLiveGroup, &group - groups.begin() + 1, group.bytes, group.context, AgeOf(group.oldest),
-                  group.count, group.marks, AgeOf(group.youngest));
+    output_.Write<Row::kLiveGroup>(&group - groups.begin() + 1, group.bytes, group.context, AgeOf(group.oldest),
+                                   group.count, group.marks, AgeOf(group.youngest));
   }
   if (lost_stacks) {
     AddProblem(format::Severity::kUnseen,

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "format/trace_format.h"
+#include "format/rows.h"
 #include "shim/base/system.h"
 #include "shim/base/text.h"
 #include "shim/trace/encode.h"
@@ -19,6 +19,15 @@ enum class WriteMode : std::uint8_t {
 
 WriteMode SafeWriteMode(const char* folder);
 
+// Whether values of these types, in this order, are the fields that the table gives the row.
+template <format::Row kRow, typename... Fields>
+consteval bool AreFieldsOf() {
+  std::size_t size = 1;
+  std::uint32_t text = 0;
+  ((text |= std::uint32_t{std::is_convertible_v<Fields, std::string_view>} << size++), ...);
+  return size <= format::LayoutOf(kRow).size && format::Matches(format::LayoutOf(kRow), size, text);
+}
+
 // The trace file being written, valid JSON after every row. While no file is open, and after a failure, it discards
 // rows, so that callers need not check. Not thread-safe.
 class Output {
@@ -28,13 +37,13 @@ class Output {
   // Ends the open file and goes on in a new one. `header` ends with the first row.
   void Open(const Path& path, std::string_view header, WriteMode mode);
 
-  template <typename... Fields>
-  [[gnu::always_inline]] void Write(format::Row type, const Fields&... fields) {
+  template <format::Row kRow, typename... Fields>
+  [[gnu::always_inline]] void Write(const Fields&... fields) requires(AreFieldsOf<kRow, Fields...>()) {
     const std::size_t most = (8 + kEncodeSlack) + (0 + ... + (1 + MostEncodedBytes(fields)));
     if (static_cast<std::size_t>(limit_ - cursor_) < most) [[unlikely]] {
       MakeRoom(most);
     }
-    cursor_ = EncodeRow(cursor_, type, fields...);
+    cursor_ = EncodeRow(cursor_, kRow, fields...);
     __builtin_prefetch(cursor_ + 128, 1);
   }
 

@@ -30,8 +30,8 @@ void Recorder::Finish(std::uint32_t thread, int status, format::ExitWay way) {
   if (output_.full()) OpenNextFile();
   WriteTotals();
   const std::uint64_t before = clock_.last();
-  if (thread != thread_) output_.Write(Row::kThread, thread);
-  output_.Write(Row::kExit, clock_.Now() - before, status, way);
+  if (thread != thread_) output_.Write<Row::kThread>(thread);
+  output_.Write<Row::kExit>(clock_.Now() - before, status, way);
   output_.Close();
 }
 
@@ -59,7 +59,7 @@ void Recorder::FlushIfStale() {
 
 void Recorder::AdvanceSlow(std::uint32_t thread) {
   if (output_.full()) OpenNextFile();
-  if (thread != thread_) output_.Write(Row::kThread, thread);
+  if (thread != thread_) output_.Write<Row::kThread>(thread);
   thread_ = thread;
 }
 
@@ -89,7 +89,7 @@ void Recorder::AdvanceSlow(std::uint32_t thread) {
   catalog_.Define(context, output_);
   catalog_.CountBlock(context);
   if (info.kind == Kind::kOwned && info.device == format::kCpuDevice) [[likely]] {
-    output_.Write(Row::kAlloc, dt, ledger_.SlotOf(*block), info.size, context);
+    output_.Write<Row::kAlloc>(dt, ledger_.SlotOf(*block), info.size, context);
   } else {
     WriteOtherAlloc(dt, *block, identity);
   }
@@ -102,9 +102,9 @@ void Recorder::AdvanceSlow(std::uint32_t thread) {
   if (IsShared(block.kind)) identities_.Insert(block.address, identity);
   if (block.kind == Kind::kMapped) mapped_blocks_.Push(block.address);
   if (const std::uint64_t key = KeyOf(block); key != 0) {
-    output_.Write(Row::kAlloc, dt, ledger_.SlotOf(block), block.size, block.context, key);
+    output_.Write<Row::kAlloc>(dt, ledger_.SlotOf(block), block.size, block.context, key);
   } else {
-    output_.Write(Row::kAlloc, dt, ledger_.SlotOf(block), block.size, block.context);
+    output_.Write<Row::kAlloc>(dt, ledger_.SlotOf(block), block.size, block.context);
   }
 }
 
@@ -112,9 +112,9 @@ void Recorder::AdvanceSlow(std::uint32_t thread) {
   const std::uint64_t dt = Advance(thread);
   ++counts_.events;
   if (block.group == 0) [[likely]] {
-    output_.Write(Row::kFree, dt, ledger_.SlotOf(block));
+    output_.Write<Row::kFree>(dt, ledger_.SlotOf(block));
   } else {
-    output_.Write(Row::kFreeFromGroup, dt, ledger_.SlotOf(block), block.size, block.group);
+    output_.Write<Row::kFreeFromGroup>(dt, ledger_.SlotOf(block), block.size, block.group);
   }
   if (!regions_.empty() && format::IsGated(block.kind)) [[unlikely]] {
     for (Region& region : regions_) region.OnFree(block);
@@ -156,14 +156,14 @@ void Recorder::ForgetExtras(const Block& block) {
   block.marks |= format::kMarkSaved;
   block.saved_at = context;
   catalog_.Define(context, output_);
-  output_.Write(Row::kSaved, ledger_.SlotOf(block), context);
+  output_.Write<Row::kSaved>(ledger_.SlotOf(block), context);
 }
 
 void Recorder::MarkParameter(std::uintptr_t address, std::uint64_t size) {
   if (Block* block = FindStorage(address); block != nullptr && block->kind != Kind::kMapped) {
     if ((block->marks & format::kMarkParameter) != 0) return;
     block->marks |= format::kMarkParameter;
-    output_.Write(Row::kParameter, ledger_.SlotOf(*block), 0, block->size);
+    output_.Write<Row::kParameter>(ledger_.SlotOf(*block), 0, block->size);
     return;
   }
   if (mapped_parameter_addresses_.Find(address) != nullptr) return;
@@ -173,7 +173,7 @@ void Recorder::MarkParameter(std::uintptr_t address, std::uint64_t size) {
     const MappedParameter parameter{start, address - start, std::min(size, block.size - (address - start))};
     if (!mapped_parameters_.Push(parameter)) return;
     mapped_parameter_addresses_.Insert(address, true);
-    output_.Write(Row::kParameter, ledger_.SlotOf(block), parameter.offset, parameter.size);
+    output_.Write<Row::kParameter>(ledger_.SlotOf(block), parameter.offset, parameter.size);
     return;
   }
 }
@@ -187,13 +187,13 @@ bool Recorder::IsParameter(std::uintptr_t address) {
 void Recorder::Carry(std::uint32_t thread, Id context, std::uint64_t node_time) {
   AdvanceSlow(thread);
   catalog_.Define(context, output_);
-  output_.Write(Row::kCarry, context, AgeOf(node_time));
+  output_.Write<Row::kCarry>(context, AgeOf(node_time));
 }
 
 void Recorder::BeginBackward(std::uint32_t thread, Id context, bool nested) {
   const std::uint64_t dt = Advance(thread);
   if (context != 0) catalog_.Define(context, output_);
-  output_.Write(Row::kBackwardBegin, dt, context);
+  output_.Write<Row::kBackwardBegin>(dt, context);
   counts_.backward_calls += nested ? 0 : 1;
 }
 
@@ -205,7 +205,7 @@ void Recorder::OutOfMemory(std::uint32_t thread, Id context, const Oom& oom) {
   const std::uint64_t dt = Advance(thread);
   const std::uint64_t live = ledger_.TotalsOf(oom.device, Gauge::kTensors).live;
   catalog_.Define(context, output_);
-  output_.Write(Row::kOom, dt, context, oom.requested, live, oom.cause, oom.reserved, oom.device_free);
+  output_.Write<Row::kOom>(dt, context, oom.requested, live, oom.cause, oom.reserved, oom.device_free);
   output_.Flush();
   ++counts_.ooms;
   counts_.last_oom_time = clock_.last();
@@ -221,8 +221,8 @@ void Recorder::OutOfMemory(std::uint32_t thread, Id context, const Oom& oom) {
 }
 
 void Recorder::Memory(std::uint32_t thread, const MemorySample& sample, std::uint64_t own_bytes) {
-  Event(thread, Row::kMemory, sample.anonymous, sample.file, sample.shared, sample.rss_peak, sample.private_bytes,
-        sample.malloc_used, sample.malloc_free, sample.limit, own_bytes);
+  Event<Row::kMemory>(thread, sample.anonymous, sample.file, sample.shared, sample.rss_peak, sample.private_bytes,
+                      sample.malloc_used, sample.malloc_free, sample.limit, own_bytes);
   auto& [any, with_malloc, with_private] = latest_memory_;
   any = {clock_.last(), ledger_.TotalsOf(format::kCpuDevice, Gauge::kGated).live, own_bytes, sample};
   if (sample.malloc_used >= 0) with_malloc = any;
@@ -230,7 +230,7 @@ void Recorder::Memory(std::uint32_t thread, const MemorySample& sample, std::uin
 }
 
 void Recorder::MarkStep(std::uint32_t thread) {
-  Event(thread, Row::kStep);
+  Event<Row::kStep>(thread);
   ++counts_.step_marks;
 }
 
@@ -242,7 +242,7 @@ std::uint64_t Recorder::BeginRegion(std::uint32_t thread, std::string_view name)
   Region region;
   region.number = ++region_count_;
   region.name.Add(name);
-  Event(thread, Row::kRegionBegin, region.number, region.name.view());
+  Event<Row::kRegionBegin>(thread, region.number, region.name.view());
   region.begin_time = clock_.last();
   for (std::size_t device = 0; device < kDeviceCount; ++device) {
     region.levels[device].start = region.levels[device].peak = ledger_.TotalsOf(DeviceAt(device), Gauge::kGated).live;
@@ -260,9 +260,9 @@ std::optional<Region> Recorder::EndRegion(std::uint32_t thread, std::uint64_t nu
   for (std::size_t device = 0; device < kDeviceCount; ++device) {
     const Region::Levels& level = region.levels[device];
     if (level.peak == 0) continue;
-    output_.Write(Row::kRegionPeak, number, DeviceAt(device), level.start, level.peak, level.own_peak);
+    output_.Write<Row::kRegionPeak>(number, DeviceAt(device), level.start, level.peak, level.own_peak);
   }
-  output_.Write(Row::kRegionEnd, dt, number);
+  output_.Write<Row::kRegionEnd>(dt, number);
   return region;
 }
 
@@ -289,20 +289,20 @@ void Recorder::AddProblem(format::Severity severity, std::string_view sentence) 
 
 void Recorder::WriteNote(const Note& note) {
   if (note.type == Row::kDevice) {
-    output_.Write(note.type, note.number, note.name.view(), note.text.view(), note.capacity);
+    output_.Write<Row::kDevice>(note.number, note.name.view(), note.text.view(), note.capacity);
   } else if (note.type == Row::kProblem) {
-    output_.Write(note.type, note.number, note.text.view());
+    output_.Write<Row::kProblem>(note.number, note.text.view());
   } else if (note.text.empty()) {
-    output_.Write(note.type, note.name.view(), note.number);
+    output_.Write<Row::kFact>(note.name.view(), note.number);
   } else {
-    output_.Write(note.type, note.name.view(), note.text.view());
+    output_.Write<Row::kFact>(note.name.view(), note.text.view());
   }
 }
 
 void Recorder::WriteTotals() {
   ledger_.ForEachGauge([this](int device, Gauge gauge, const Totals& totals) {
-    output_.Write(Row::kTotals, device, gauge, totals.live, totals.peak, AgeOf(totals.peak_time), totals.allocations,
-                  std::min(totals.allocated_bytes, format::kLargestInteger));
+    output_.Write<Row::kTotals>(device, gauge, totals.live, totals.peak, AgeOf(totals.peak_time), totals.allocations,
+                                std::min(totals.allocated_bytes, format::kLargestInteger));
   });
 }
 

@@ -57,10 +57,11 @@ class Recorder {
   void FlushIfStale();
 
   // Any other row that starts with `dt`.
-  template <typename... Fields>
-  void Event(std::uint32_t thread, format::Row type, const Fields&... fields) {
+  template <format::Row kRow, typename... Fields>
+  void Event(std::uint32_t thread, const Fields&... fields) {
+    static_assert(format::LayoutOf(kRow).has_dt);
     const std::uint64_t dt = Advance(thread);
-    output_.Write(type, dt, fields...);
+    output_.Write<kRow>(dt, fields...);
   }
 
   // Rows 26 to 28, which every later opening repeats.

@@ -1,17 +1,28 @@
+nlohmann_json = dependency('nlohmann_json')
+
 trace_files = static_library(
   'trace_files',
   'trace_files.cc',
   include_directories: root_include,
-  dependencies: dependency('nlohmann_json'),
+  dependencies: nlohmann_json,
 )
 
-executable_options = {'include_directories': root_include, 'dependencies': [gtest, gmock, shim_dependencies]}
+executable_options = {'include_directories': root_include, 'dependencies': [gtest, gmock, nlohmann_json, shim_dependencies]}
 
 test(
   'shim',
   executable(
     'shim_test',
-    ['base_test.cc', 'encode_test.cc', 'recorder_test.cc', 'retire_test.cc', 'sources_test.cc', 'unwinder_test.cc'],
+    [
+      'base_test.cc',
+      'encode_test.cc',
+      'recorder_test.cc',
+      'retire_test.cc',
+      'rows_test.cc',
+      'sources_test.cc',
+      'unwinder_test.cc',
+    ],
+    cpp_args: '-DMEMTRACE_SOURCE_ROOT="@0@"'.format(meson.project_source_root()),
     link_with: [shim_core, trace_files],
     kwargs: executable_options,
   ),

@@ -55,8 +55,8 @@ void Writer(benchmark::State& state, WriteMode mode) {
       output->Open(path, R"({"rows":[[39])", mode);
     }
     ++count;
-    output->Write(format::Row::kAlloc, count % 5000, count % 900, 4096, count % 300);
-    output->Write(format::Row::kFree, count % 700, count % 900);
+    output->Write<format::Row::kAlloc>(count % 5000, count % 900, 4096, count % 300);
+    output->Write<format::Row::kFree>(count % 700, count % 900);
   }
   output->Close();
 }
