@@ -16,6 +16,7 @@ test(
     [
       'base_test.cc',
       'encode_test.cc',
+      'format_test.cc',
       'recorder_test.cc',
       'retire_test.cc',
       'rows_test.cc',
