@@ -1,0 +1,132 @@
+"""The traces, reports and baselines that earlier releases wrote keep their meaning. See tests/releases/README.md."""
+
+import gzip
+import json
+import pickle
+import re
+import shutil
+
+import pytest
+
+import harness
+import memtrace
+import releases
+from harness import MIB
+
+RELEASES = sorted(path.parent for path in releases.FOLDER.glob("*/calls.json"))
+
+
+def each(names_in):
+    """Repeats a test for each release, and each name that `names_in(release)` gives."""
+    cases = [(release, name) for release in RELEASES for name in sorted(names_in(release))]
+    return pytest.mark.parametrize(("release", "name"), cases, ids=[f"{path.name}-{name}" for path, name in cases])
+
+
+def calls(release):
+    return json.loads((release / "calls.json").read_text())
+
+
+def reported(release):
+    return [name.removesuffix(".report") for name in calls(release) if name.endswith(".report")]
+
+
+def with_baseline(release):
+    return [name for name in releases.runs(release) if (release / "baselines" / f"{name}.json").exists()]
+
+
+def output(release, name):
+    return json.loads(gzip.decompress((release / "outputs" / f"{name}.json.gz").read_bytes()))
+
+
+def test_the_first_release_is_there():
+    assert "bac3434" in [release.name for release in RELEASES]
+
+
+@each(calls)
+def test_the_json_has_every_key_and_figure_that_it_had(release, name):
+    call = calls(release)[name]
+    printed = harness.memtrace(*call["arguments"].split(), cwd=release, status=call["status"]).stdout
+    assert releases.breaks(output(release, name), json.loads(printed)) == []
+
+
+@each(with_baseline)
+def test_an_old_trace_gives_the_baseline_that_it_gave(release, name, tmp_path):
+    harness.memtrace("check", release / "traces" / name, "--baseline", "new.json", "--update", cwd=tmp_path)
+    old = json.loads((release / "baselines" / f"{name}.json").read_text())
+    assert releases.breaks(old, json.loads((tmp_path / "new.json").read_text())) == []
+
+
+@each(with_baseline)
+def test_an_old_baseline_passes_against_a_new_trace_of_its_program(release, name, tmp_path):
+    run = releases.trace_program(release, name, tmp_path)
+    result = json.loads(
+        harness.memtrace("check", run.out, f"--baseline={release}/baselines/{name}.json", "--json").stdout
+    )
+    # A peak that fell would pass too, with the verdict "dropped".
+    assert {peak["verdict"] for peak in result["peaks"] + result["regions"]} == {"passed"}
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
+def test_an_old_baseline_of_the_plugin_fails_only_the_test_that_grew(release, tmp_path):
+    shutil.copy(release / "baselines" / "suite.json", tmp_path)
+    run = releases.run_suite(release, tmp_path, "--memtrace-baseline=suite.json", env={"MORE": 1}, status=1)
+    assert re.findall(r"(?m)^FAILED (\S+)", run.stdout) == ["suite.py::test_step"]
+    assert "3 passed" in run.stdout
+
+
+@each(reported)
+def test_an_old_trace_and_its_saved_report_load_alike_in_python(release, name):
+    saved = memtrace.load(release / "outputs" / f"{name}.report.json.gz")
+    read = memtrace.load(release / "traces" / name)
+    assert saved.devices
+    assert (read.devices, read.processes, read.ooms) == (saved.devices, saved.processes, saved.ooms)
+
+
+@each(reported)
+def test_an_old_trace_opens_in_every_output(release, name, tmp_path):
+    trace, devices = release / "traces" / name, output(release, f"{name}.report")["devices"]
+    device = devices.get("cuda:0", devices["cpu"])
+    site = device["peak_sites"][0]["site"]
+    text = harness.memtrace("report", trace, "--top", "all", "--html", tmp_path / "report.html").stdout
+    assert f"{site['file']}:{site['line']}" in text
+    assert site["file"] in (tmp_path / "report.html").read_text()
+
+    for kind in "folded", "perfetto", "snapshot":
+        harness.memtrace("export", trace, "--format", kind, "-o", tmp_path / kind)
+    assert sum(int(line.split()[-1]) for line in (tmp_path / "folded").read_text().splitlines()) == device["peak_bytes"]
+    assert json.loads((tmp_path / "perfetto").read_text())["traceEvents"]
+    assert any(pickle.loads((tmp_path / "snapshot").read_bytes())["device_traces"])
+
+
+def test_the_frozen_reports_say_what_their_programs_did():
+    training, workers, card, capped, killed = (
+        output(releases.FOLDER / "bac3434", f"{name}.report")
+        for name in ("training", "workers", "card", "capped", "killed")
+    )
+    assert (training["steps"], training["findings"][0]["bytes_per_step"]) == (12, MIB // 4)
+    assert [process["role"] for process in workers["processes"]] == ["main", "worker", "worker"]
+    assert [oom["verdict"] for oom in card["ooms"]] == ["full", "fragmented"]
+    assert capped["devices"]["cpu"]["peak_bytes"] == 9 * MIB + 37 * 1000
+    assert capped["processes"][0]["dropped_events"] > 100_000
+    assert (killed["processes"][0]["ending"], killed["complete"]) == ("died", False)
+
+
+LEAK, ADVICE = {"kind": "leak", "bytes": 1, "message": "a"}, {"kind": "peak", "bytes": 2, "message": "b"}
+OLD = {"peak": 1, "sites": [1, 2], "problems": ["lost"], "findings": [LEAK, ADVICE]}
+
+
+@pytest.mark.parametrize(
+    ("change", "places"),
+    [
+        ({"added": 1, "problems": ["reworded"], "findings": [ADVICE, {"kind": "new"}, {**LEAK, "message": "c"}]}, []),
+        ({"peak": 2}, [".peak"]),
+        ({"peak": True}, [".peak"]),
+        ({"sites": [1]}, [".sites"]),
+        ({"sites": [1, 3]}, [".sites[1]"]),
+        ({"problems": []}, [".problems"]),
+        ({"findings": []}, [".findings[0]", ".findings[1]"]),
+        ({"findings": [{"kind": "leak", "bytes": 1}, ADVICE]}, [".findings[0].message"]),
+    ],
+)
+def test_the_comparison_allows_additions_and_rewording_and_nothing_else(change, places):
+    assert [fault.partition(":")[0] for fault in releases.breaks(OLD, {**OLD, **change})] == places
