@@ -6,9 +6,10 @@ import functools
 import os
 import re
 
-from memtrace import _display, _shim
+from memtrace import _display
 from memtrace._errors import MemtraceError, NotTracingError
-from memtrace._model import SiteBytes
+from memtrace._marks import is_tracing
+from memtrace._model import SiteBytes, sites_html
 from memtrace._sizes import format_size
 from memtrace._span import Span
 
@@ -100,7 +101,7 @@ class Measurement:
             return None
         return "".join(
             _display.heading(f"{name}: peak {format_size(device.peak_bytes)} above {format_size(device.start_bytes)}")
-            + _display.sites_html(device.sites)
+            + sites_html(device.sites)
             for name, device in self._devices.items()
         )
 
@@ -110,7 +111,7 @@ def measure() -> Measurement:
 
     Raises `NotTracingError` unless the program runs under memtrace.
     """
-    if _shim.LIBRARY is None:
+    if not is_tracing():
         raise NotTracingError(
             "memtrace.measure() needs the program to be traced: start it with `memtrace run -- python ...`, "
             "with LD_PRELOAD=$(memtrace lib), or with `pytest --memtrace`"

@@ -5,9 +5,14 @@ from __future__ import annotations
 import dataclasses
 import linecache
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from memtrace import _display
+from memtrace._sizes import format_size
+
+_SHOWN = 10  # rows of a list, so that a report fits a notebook's screen
+_EMPTY = "No tensor was allocated."
 
 
 def _cell_line(file: str, line: int) -> str:
@@ -59,6 +64,21 @@ class SiteBytes:
         return cls(Site.from_json(held["site"]), int(held["bytes"]), int(held["count"]))
 
 
+def _site_rows(sites: Sequence[SiteBytes]) -> list[tuple[str, str, str]]:
+    rows = [(format_size(held.bytes), str(held.site), held.site.source) for held in sites[:_SHOWN]]
+    if rest := sites[_SHOWN:]:
+        rows.append((format_size(sum(held.bytes for held in rest)), f"{len(rest)} more", ""))
+    return rows
+
+
+def sites_text(sites: Sequence[SiteBytes]) -> list[str]:
+    return [_display.line(*row) for row in _site_rows(sites)]
+
+
+def sites_html(sites: Sequence[SiteBytes]) -> str:
+    return _display.table(("At the peak", "Site", "Source"), _site_rows(sites))
+
+
 @dataclasses.dataclass(frozen=True)
 class Device:
     """`peak_sites` (largest first) and `categories` each sum to `peak_bytes`."""
@@ -84,7 +104,13 @@ class Device:
         )
 
     def _repr_html_(self) -> str:
-        return _display.device_html("peak", self)
+        return _device_html("peak", self)
+
+
+def _device_html(title: str, device: Device) -> str:
+    categories = ", ".join(f"{format_size(size)} {category}" for category, size in device.categories.items() if size)
+    heading = _display.heading(f"{title} {format_size(device.peak_bytes)}")
+    return heading + _display.paragraph(categories) + sites_html(device.peak_sites)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,7 +146,11 @@ class Region:
         return cls(region["name"], int(region["count"]), devices)
 
     def _repr_html_(self) -> str:
-        return _display.region_html(self)
+        return "".join(
+            _display.heading(f"{self.name} on {name}: own peak {format_size(device.own_peak_bytes)}")
+            + sites_html(device.own_sites)
+            for name, device in self.devices.items()
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -212,8 +242,36 @@ class Report:
         """Raises KeyError if the run has no region with this name."""
         return {region.name: region for region in self.regions}[name]
 
+    def _sentences(self) -> list[str]:
+        return [
+            *([] if self.complete else ["The trace is incomplete."]),
+            *self.problems,
+            *(
+                f"Out of memory on {oom.device}: {oom.site} asked for {format_size(oom.requested_bytes)}."
+                for oom in self.ooms
+            ),
+            *(finding.message for finding in self.findings),
+        ]
+
+    def _region_rows(self) -> list[tuple[str, str, str]]:
+        return [
+            (format_size(figures.own_peak_bytes), region.name, device)
+            for region in self.regions
+            for device, figures in region.devices.items()
+            if figures.own_peak_bytes
+        ][:_SHOWN]
+
     def __repr__(self) -> str:
-        return _display.report_text(self)
+        lines = [_display.printable(sentence) for sentence in self._sentences()]
+        for name, device in self.devices.items():
+            lines += [f"{name}: peak {format_size(device.peak_bytes)}", *sites_text(device.peak_sites)]
+        if rows := self._region_rows():
+            lines += ["regions, by own peak", *(_display.line(size, f"{name} ({on})") for size, name, on in rows)]
+        return "\n".join(lines) or _EMPTY
 
     def _repr_html_(self) -> str:
-        return _display.report_html(self)
+        parts = [_display.paragraph(sentence) for sentence in self._sentences()]
+        parts += [_device_html(f"{name}: peak", device) for name, device in self.devices.items()]
+        if rows := self._region_rows():
+            parts += [_display.heading("Regions"), _display.table(("Own peak", "Region", "Device"), rows)]
+        return "".join(parts) or _display.paragraph(_EMPTY)

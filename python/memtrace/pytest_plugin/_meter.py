@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from memtrace import _display
 from memtrace._errors import MemtraceError
+from memtrace._model import sites_text
 from memtrace._sizes import format_size, parse_size
 from memtrace._span import Span
 from memtrace.pytest_plugin._baseline import Baseline
@@ -139,7 +139,7 @@ def _excess(limits: list[_Limit], span: Span) -> str:
             f"{format_size(peak.own_peak_bytes - limit)} over the limit of {format_size(limit)}"
         )
         try:
-            lines += _display.sites_text(span.sites(device, "own_sites"))
+            lines += sites_text(span.sites(device, "own_sites"))
         except MemtraceError as error:
             lines.append(f"  The lines are unknown: {error}")
     return "\n".join(lines)
