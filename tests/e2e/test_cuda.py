@@ -1,4 +1,4 @@
-"""PyTorch's CUDA build on the stand-in GPU. scripts/gpu-check holds the comparisons that also run on real cards."""
+"""PyTorch's CUDA build on the stand-in GPU. test_gpu_check.py runs the comparisons that are also meant for cards."""
 
 import json
 
@@ -8,28 +8,6 @@ import fake_gpu
 import harness
 from cuda_scripts import by_line, trace
 from harness import GIB, MIB
-
-
-def gpu_check(folder, *names, **options):
-    fake_gpu.require()
-    command = [harness.PYTHON, harness.ROOT / "scripts" / "gpu-check", "--build", harness.BUILD, *names]
-    lines = fake_gpu.bare(folder, command, count=2, **options).stdout.splitlines()[1:]
-    return [tuple(line.split(":")[0].split()) for line in lines]
-
-
-def test_training_equals_memory_stats_and_snapshots(tmp_path):
-    names = ["mlp-1-expandable", "mlp-2", "transformer-1", "transformer-2-expandable"]
-    assert gpu_check(tmp_path, *names) == [("ok", name) for name in names]
-
-
-def test_full_and_fragmented_cards_are_told_apart_and_graphs_the_profiler_and_workers_work(tmp_path):
-    names = ["full", "fragmented", "graph", "profiler", "loader"]
-    assert gpu_check(tmp_path, *names) == [("ok", name) for name in names]
-
-
-@pytest.mark.slow
-def test_every_check_for_hardware_passes_but_cudnn_and_nccl(tmp_path):
-    assert [name for outcome, name in gpu_check(tmp_path) if outcome != "ok"] == ["cudnn", "nccl"]
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,7 @@
+"""Each check takes a `Trial`, runs programs with it, and judges their figures and memtrace's report."""
+
+MIB = 1 << 20
+
+
+def in_mib(count: int) -> str:
+    return f"{count / MIB:.0f} MiB"

@@ -1,0 +1,61 @@
+"""Records what a dry run cannot work out by itself: the card's properties, and the memory outside the allocator."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gpu_check.checks import in_mib
+from gpu_check.outcomes import Figures, Passed, expect, require
+from gpu_check.trial import Trial
+
+
+def _outside_allocator(report: Any) -> Figures:
+    card = report["devices"]["cuda:0"]
+    libraries: dict[str, int] = {}
+    for usage in card["foreign_sites"]:
+        libraries[str(usage["library"])] = libraries.get(str(usage["library"]), 0) + usage["bytes"]
+    pinned = report["devices"].get("cpu", {}).get("pinned_peak_bytes", 0)
+    return {"libraries": libraries, "card_memory": card["card_memory"], "pinned_peak_bytes": pinned}
+
+
+def machine(trial: Trial) -> Passed:
+    found = trial.bare("machine")
+    require(found["cards"], f"torch {found['torch']} finds no GPU; scripts/with-fake-gpu gives it a stand-in")
+    names = ", ".join(card["name"] for card in found["cards"]) + (" (stand-in)" if found["stand_in"] else "")
+    return Passed(f"Python {found['python']}, torch {found['torch']}, CUDA {found['cuda']}, {names}", found)
+
+
+def context(trial: Trial) -> Passed:
+    """The sizes come from a bare run, since CUPTI may take memory of its own. The traced run shows if it does."""
+    bare, (traced, report) = trial.bare("context"), trial.traced("context")
+    highest = report["devices"]["cuda:0"]["card_memory"]["used_bytes"]
+    require(highest >= traced["used_bytes"], f"memtrace saw {highest} bytes in use, PyTorch {traced['used_bytes']}")
+    stages = ", ".join(f"{in_mib(size)} after {stage}" for stage, size in bare["outside_bytes"].items())
+    figures = {"outside_bytes": bare["outside_bytes"], "outside_bytes_traced": traced["outside_bytes"]}
+    return Passed(f"outside the allocator: {stages}", figures | _outside_allocator(report))
+
+
+def cudnn(trial: Trial) -> Passed:
+    figures, report = trial.traced("convolutions")
+    expect("problems", report["problems"], [])
+    require(figures["used_cudnn"], "PyTorch did not choose cuDNN")
+    largest = max(layer["extra_bytes"] for layer in figures["layers"])
+    summary = f"{in_mib(figures['outside_bytes'])} outside the allocator, and up to {in_mib(largest)} of workspace"
+    return Passed(summary, {key: figures[key] for key in ("layers", "outside_bytes")} | _outside_allocator(report))
+
+
+def nccl(trial: Trial) -> Passed:
+    figures, report = trial.traced("nccl", env={"NCCL_SOCKET_IFNAME": "lo"})
+    expect("problems", report["problems"], [])
+    seen = _outside_allocator(report)
+    if not trial.machine["stand_in"]:
+        expect("the reduced value", figures["value"], 1)
+        require(any("nccl" in name or "torch_cuda" in name for name in seen["libraries"]), "no buffer was seen")
+    summary = f"one rank takes {in_mib(figures['outside_bytes'])} outside the allocator"
+    return Passed(summary, {"outside_bytes": figures["outside_bytes"]} | seen)
+
+
+def peaks(trial: Trial, model: str) -> Passed:
+    (stats,) = trial.traced("workload", model)[0]["stats"]
+    summary = f"{in_mib(stats['peak_bytes'])} of tensors, {in_mib(stats['reserved_peak_bytes'])} reserved"
+    return Passed(summary, {"program": ["workload", model], "stats": [stats]})

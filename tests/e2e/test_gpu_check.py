@@ -1,0 +1,143 @@
+"""scripts/gpu-check and its bundle. The checks themselves run on the stand-in GPU."""
+
+import json
+import os
+import re
+import shlex
+import sys
+import tarfile
+import time
+import zipfile
+
+import pytest
+
+import fake_gpu
+import harness
+import namespaces
+
+SCRIPTS = harness.ROOT / "scripts"
+sys.path.append(str(SCRIPTS))
+
+from gpu_check import plan  # noqa: E402
+from gpu_check.checks import neighbours  # noqa: E402
+from gpu_check.outcomes import Failed, Passed  # noqa: E402
+from gpu_check.programs import FIGURES_PREFIX  # noqa: E402
+from gpu_check.runner import WIND_UP_SECONDS, Check, Runner  # noqa: E402
+from gpu_check.trial import Installation  # noqa: E402
+
+# A time limit that a busy machine cannot reach.
+AMPLE = 8 * harness.TIMEOUT
+
+
+def results_in(out):
+    return {result["check"]: result for result in map(json.loads, (out / "results.jsonl").read_text().splitlines())}
+
+
+def outcomes(folder, *names, status=0):
+    fake_gpu.require()
+    command = [harness.PYTHON, SCRIPTS / "gpu-check", "--build", harness.BUILD, "--seconds", AMPLE, *names]
+    run = fake_gpu.bare(folder, command, count=2, status=None, timeout=AMPLE)
+    assert run.returncode == status, run.stdout + run.stderr
+    return {name: result["outcome"] for name, result in results_in(folder / "gpu-check-out").items()}
+
+
+def test_training_equals_memory_stats_and_snapshots(tmp_path):
+    names = ["mlp-1-expandable", "mlp-2", "transformer-1", "transformer-2-expandable"]
+    assert outcomes(tmp_path, *names) == dict.fromkeys(["machine", *names], "ok")
+
+
+def test_full_and_fragmented_cards_are_told_apart_and_the_profiler_and_workers_work(tmp_path):
+    passed = dict.fromkeys(["machine", "full", "fragmented", "loader"], "ok")
+    assert outcomes(tmp_path, "full", "fragmented", "profiler", "loader") == {**passed, "profiler": "skipped"}
+
+
+@pytest.mark.slow
+def test_every_check_passes_but_the_one_that_needs_kernels(tmp_path):
+    assert {name: outcome for name, outcome in outcomes(tmp_path).items() if outcome != "ok"} == {"profiler": "skipped"}
+
+
+def test_the_bundle_runs_where_the_libraries_of_the_build_are_missing(tmp_path):
+    fake_gpu.require()
+    made = harness.execute([harness.PYTHON, SCRIPTS / "gpu-bundle", "--build", harness.BUILD, "--out", tmp_path])
+    with tarfile.open(made.stdout.strip()) as archive:
+        assert sum(member.size for member in archive) < 64 * harness.MIB
+    folder = tmp_path / "other machine"
+    folder.mkdir()
+    harness.execute(["tar", "-xf", made.stdout.strip(), "-C", folder])
+    known = harness.execute(["/sbin/ldconfig", "-p"]).stdout
+    libraries = {os.path.realpath(path) for path in re.findall(r"=> (\S*/lib(?:absl|unwind|elf|lzma)\S*)", known)}
+    hide = f"for path in {shlex.join(libraries)}; do mount --bind /dev/null $path || exit; done"
+    assert harness.execute(namespaces.inside("mount", hide, [harness.MEMTRACE, "--version"]), status=None).returncode
+
+    # Only C++ stacks, and so libunwind, can name the library behind an allocation.
+    check = [harness.PYTHON, "gpu-bundle/scripts/gpu-check", "--seconds", AMPLE, "graph", "context"]
+    fake_gpu.bare(folder, namespaces.inside("mount", hide, check), overhead="300MiB")
+    results = results_in(folder / "gpu-check-out")
+    assert {name: result["outcome"] for name, result in results.items()} == dict.fromkeys(results, "ok")
+    assert results["machine"]["figures"]["cards"][0]["total_memory"] == 16 * harness.GIB
+    assert results["context"]["figures"]["outside_bytes"]["starting CUDA"] == 300 * harness.MIB
+    assert any("cublas" in name for name in results["context"]["figures"]["libraries"])
+
+
+@pytest.fixture
+def misbehaving(tmp_path, monkeypatch):
+    """Makes a check whose program is a line of shell."""
+    (tmp_path / "python").write_text('#!/bin/sh\neval "$2"\n')
+    (tmp_path / "python").chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
+    return lambda name, line, share=1: Check(name, lambda trial: Passed(str(trial.bare(line)["answer"])), share)
+
+
+def test_the_run_goes_on_after_a_hang_a_crash_or_stray_output_and_saves_each_result_at_once(tmp_path, misbehaving):
+    answer = f"""printf '{FIGURES_PREFIX}{{"answer": 42}}'"""
+    checks = [
+        (misbehaving("hangs", "trap '' USR1 TERM; sleep 3600", share=0.2 / AMPLE), "FAILED", "did not finish in time"),
+        (misbehaving("crashes", "echo last words >&2; kill -SEGV $$"), "FAILED", "killed by signal 11"),
+        (misbehaving("babbles", r"printf 'no \377 figures'"), "FAILED", "gave no figures"),
+        (misbehaving("torn", f"printf '{FIGURES_PREFIX}{{'"), "FAILED", "JSONDecodeError"),
+        (misbehaving("lacks a key", f"printf '{FIGURES_PREFIX}{{}}'"), "FAILED", "KeyError: 'answer'"),
+        (misbehaving("chatters", f"printf NCCL; {answer}; echo goodbye"), "ok", "42"),
+        (misbehaving("leaves a child", f"sleep 3600 & {answer}"), "ok", "42"),
+    ]
+    runner = Runner(Installation(harness.MEMTRACE, harness.SHIM), tmp_path / "out", AMPLE)
+    for check, outcome, words in checks:
+        runner.run(check)
+        saved = results_in(tmp_path / "out")[check.name]
+        assert saved["outcome"] == outcome and words in saved["summary"], saved
+    assert zipfile.ZipFile(tmp_path / "out" / "failures.zip").read("crashes/1.err") == b"last words\n"
+
+
+def test_the_time_limit_ends_a_check_and_the_rest_are_listed_as_not_run(tmp_path, misbehaving, monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+    runner = Runner(Installation(harness.MEMTRACE, harness.SHIM), tmp_path, 480)
+    deadlines = []
+
+    def hang(trial):
+        deadlines.append(trial.deadline)
+        clock[0] = trial.deadline
+        raise Failed("hung")
+
+    found = [runner.run(Check(check.name, hang, check.share))["outcome"] for check in plan.CHECKS]
+    assert deadlines == [60, 120, 180, 240, 300, 360, 420, 480 - WIND_UP_SECONDS]
+    assert found == ["FAILED"] * 8 + ["not-run"] * (len(found) - 8)
+
+
+@pytest.mark.parametrize(("bare", "traced", "words"), [(0, 0, "recorded no kernel"), (3, 0, "kernels: got 0")])
+def test_the_profilers_check_fails_on_a_card_if_no_kernel_is_recorded(bare, traced, words):
+    class OnCard:
+        machine = {"stand_in": False}
+
+        def bare(self, _):
+            return {"kernels": bare, "profiled_bytes": 512}
+
+        def traced(self, _):
+            return {"kernels": traced, "profiled_bytes": 512}, {"problems": []}
+
+    with pytest.raises(Failed, match=words):
+        neighbours.profiler(OnCard())
+
+
+def test_without_a_card_it_says_so(tmp_path):
+    command = [harness.PYTHON, SCRIPTS / "gpu-check", "--build", harness.BUILD, "--seconds", AMPLE]
+    assert "finds no GPU" in harness.bare(tmp_path, command, env={"CUDA_VISIBLE_DEVICES": ""}, status=2).stdout
