@@ -55,9 +55,7 @@ def workload(name: str) -> Figures:
         else:
             widths = [3, 64, 128, 256, 512]
             stages = [
-                nn.Sequential(
-                    nn.Conv2d(wide, wider, 3, 2), nn.BatchNorm2d(wider), nn.ReLU(), nn.Conv2d(wider, wider, 3)
-                )
+                nn.Sequential(nn.Conv2d(old, new, 3, 2), nn.BatchNorm2d(new), nn.ReLU(), nn.Conv2d(new, new, 3))
                 for old, new in zip(widths, widths[1:])
             ]
             model, batch = nn.Sequential(*stages), torch.randn(64, 3, 224, 224)
