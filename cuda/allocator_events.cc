@@ -6,7 +6,8 @@
 
 #include "cuda/cards.h"
 #include "cuda/route.h"
-#include "shim/record.h"
+#include "shim/core/cuda_listener.h"
+#include "shim/core/record.h"
 
 namespace memtrace::cuda {
 namespace {
@@ -24,21 +25,6 @@ bool CachingIsOffFromStart() {
 }
 
 }  // namespace
-
-void OnCachedAlloc(int device, std::uint64_t reserved) {
-  if (InForkedChild()) return;
-  StopTracingInForks();
-  if (unconfirmed_site != nullptr) segment_site = std::exchange(unconfirmed_site, nullptr);
-  UseBackend(Backend::kNative);
-  UpdateCard(device);
-  // Ours can be ahead for a moment, as the allocator drops its lock around cudaMalloc. It is never rightly behind.
-  static std::atomic<bool> said;
-  if (ReservedBytes(device) < reserved && !said.exchange(true)) [[unlikely]] {
-    shim::RecordProblem(format::Severity::kUnseen,
-                        "PyTorch reserved CUDA memory in a way that could not be seen, so reserved bytes are too low. "
-                        "Tensor bytes are exact.");
-  }
-}
 
 void NoteUnreportedSegment() {
   const void* site = std::exchange(unconfirmed_site, nullptr);
@@ -63,3 +49,25 @@ Owner OwnerOfAllocatorMalloc(const void* call_site, std::uint64_t size, bool suc
 }
 
 }  // namespace memtrace::cuda
+
+namespace memtrace::shim::cuda_listener {
+
+void OnCachedAlloc(int device, std::uint64_t reserved) {
+  if (cuda::InForkedChild()) return;
+  cuda::StopTracingInForks();
+  if (cuda::unconfirmed_site != nullptr) cuda::segment_site = std::exchange(cuda::unconfirmed_site, nullptr);
+  cuda::UseBackend(cuda::Backend::kNative);
+  cuda::UpdateCard(device);
+  // Our figure can be higher than PyTorch's for a moment, since the allocator drops its lock around cudaMalloc. A lower
+  // one means that we missed a segment.
+  static std::atomic<bool> said;
+  if (cuda::ReservedBytes(device) < reserved && !said.exchange(true)) [[unlikely]] {
+    RecordProblem(format::Severity::kUnseen,
+                  "PyTorch reserved CUDA memory in a way that could not be seen, so reserved bytes are too low. "
+                  "Tensor bytes are exact.");
+  }
+}
+
+void OnOom(int device, std::uint64_t requested, std::uint64_t reserved) { cuda::OnOom(device, requested, reserved); }
+
+}  // namespace memtrace::shim::cuda_listener

@@ -8,9 +8,6 @@
 
 namespace memtrace::cuda {
 
-// For the reporter, after it has recorded a block of the caching allocator. `reserved` is PyTorch's own figure.
-void OnCachedAlloc(int device, std::uint64_t reserved);
-
 // Whether a cudaMalloc that libc10_cuda made at `call_site`, and that succeeded or not, is for a segment or a tensor.
 Owner OwnerOfAllocatorMalloc(const void* call_site, std::uint64_t size, bool succeeded);
 

@@ -11,7 +11,7 @@
 #include "shim/base/flat_map.h"
 #include "shim/base/lock.h"
 #include "shim/base/system.h"
-#include "shim/record.h"
+#include "shim/core/record.h"
 
 namespace memtrace::cuda {
 namespace {

@@ -17,8 +17,7 @@
 #include "shim/base/clock.h"
 #include "shim/base/symbols.h"
 #include "shim/base/system.h"
-#include "shim/record.h"
-#include "shim/tracer.h"
+#include "shim/core/record.h"
 
 namespace memtrace::cuda::cupti {
 namespace {
@@ -72,7 +71,7 @@ bool SubscribeShared(void* get_device) {
 }
 
 State Subscribe() {
-  if (!shim::tracer->settings.cupti) return State::kSwitchedOff;
+  if (!shim::CurrentSettings().cupti) return State::kSwitchedOff;
   if (UnderAnotherTool()) return State::kTaken;
   const auto subscribe = MEMTRACE_FIND(cuptiSubscribe);
   const auto enable = MEMTRACE_FIND(cuptiEnableCallback);

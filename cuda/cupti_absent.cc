@@ -1,6 +1,6 @@
 // Takes the place of the CUPTI part in a build without the CUDA toolkit's headers.
 #include "cuda/cupti.h"
-#include "shim/record.h"
+#include "shim/core/record.h"
 
 namespace memtrace::cuda::cupti {
 

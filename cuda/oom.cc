@@ -8,7 +8,7 @@
 #include "format/segments.h"
 #include "shim/base/system.h"
 #include "shim/base/text.h"
-#include "shim/record.h"
+#include "shim/core/record.h"
 
 namespace memtrace::cuda {
 namespace {

@@ -9,7 +9,7 @@
 #include "cuda/owner.h"
 #include "cuda/route.h"
 #include "shim/base/symbols.h"
-#include "shim/record.h"
+#include "shim/core/record.h"
 
 #define MEMTRACE_PLUGGABLE(member) "_ZN5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator" member
 

@@ -1,38 +1,42 @@
-# Layers, each of which includes only those above it: base, trace, stacks, process, the files here, hooks.
+# docs/architecture.md gives the order of the folders.
 
-# What needs no hook and no global state, so that tests can link it. Sanitizers get another base/pages.cc.
+# Everything below the hooks, which tests can link. Sanitizers get another base/pages.cc.
 shim_core_sources = files(
   'base/clock.cc',
   'base/lock.cc',
+  'base/modules.cc',
   'base/notice.cc',
   'base/symbols.cc',
   'base/system.cc',
   'base/text.cc',
+  'abi/torch.cc',
+  'trace/catalog.cc',
+  'trace/encode.cc',
+  'trace/ledger.cc',
+  'trace/output.cc',
+  'trace/preamble.cc',
+  'trace/recorder.cc',
+  'trace/series.cc',
+  'stacks/python.cc',
+  'stacks/python_code.cc',
+  'stacks/sources.cc',
+  'stacks/stack_builder.cc',
+  'stacks/unwinder.cc',
   'process/identity.cc',
   'process/memory_sampler.cc',
   'process/messages.cc',
   'process/retire.cc',
   'process/role.cc',
   'process/settings.cc',
-  'stacks/modules.cc',
-  'stacks/python.cc',
-  'stacks/python_code.cc',
-  'stacks/sources.cc',
-  'stacks/stack_builder.cc',
-  'stacks/unwinder.cc',
-  'trace/catalog.cc',
-  'trace/encode.cc',
-  'trace/ledger.cc',
-  'trace/opening.cc',
-  'trace/output.cc',
-  'trace/recorder.cc',
-  'trace/series.cc',
+  'core/context.cc',
+  'core/lifecycle.cc',
+  'core/record.cc',
+  'core/record_graph.cc',
+  'core/record_marks.cc',
 )
 
-# The process's one tracer, and the way in to it.
-shim_state_sources = files('context.cc', 'lifecycle.cc', 'record.cc')
-
 shim_hook_sources = files(
+  'abi/personality.cc',
   'hooks/autograd.cc',
   'hooks/borrowed.cc',
   'hooks/cpu_request.cc',
@@ -42,12 +46,10 @@ shim_hook_sources = files(
   'hooks/heap.cc',
   'hooks/mapped.cc',
   'hooks/marks.cc',
+  'hooks/parameters.cc',
   'hooks/raw.cc',
   'hooks/registry.cc',
   'hooks/reporter.cc',
-  'hooks/storage_marks.cc',
-  'hooks/torch_abi.cc',
-  'personality.cc',
 )
 
 if host_machine.system() != 'linux' or host_machine.cpu_family() != 'x86_64'
@@ -75,11 +77,11 @@ shim_core = static_library(
 # exceptions could not pass through the hooks.
 libmemtrace = shared_library(
   'memtrace',
-  shim_state_sources + shim_hook_sources + get_variable('cuda_sources', []),
+  shim_hook_sources + get_variable('cuda_sources', []),
   include_directories: root_include,
   cpp_args: shim_arguments + get_variable('cuda_args', []),
   dependencies: shim_dependencies + [cuda_headers],
-  link_with: shim_core,
+  link_whole: shim_core,
   link_args: [
     '-static-libstdc++',
     '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',

@@ -1,3 +1,4 @@
+// Time in nanoseconds, cheap enough to read at every event.
 #pragma once
 
 #include <algorithm>

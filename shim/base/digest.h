@@ -1,3 +1,4 @@
+// Hashing. A digest stands in for a whole stack or text as the key of a table.
 #pragma once
 
 #include <cstdint>

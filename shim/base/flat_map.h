@@ -1,3 +1,4 @@
+// The library's hash table. The standard one would call malloc.
 #pragma once
 
 #include <algorithm>

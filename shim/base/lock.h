@@ -1,3 +1,4 @@
+// The lock that puts a process's events in one order.
 #pragma once
 
 #include <atomic>

@@ -1,3 +1,4 @@
+// Lines for the user, on the traced program's stderr.
 #pragma once
 
 #include <string_view>

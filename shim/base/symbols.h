@@ -10,6 +10,9 @@
 // Marks a definition that the library exports. It must also match shim/exports.map.
 #define MEMTRACE_EXPORT [[gnu::visibility("default")]]
 
+// Marks a variable that a header declares and a hot path reads, so that the read needs no table of addresses.
+#define MEMTRACE_SHARED [[gnu::visibility("hidden")]] extern constinit
+
 // Marks a Symbol for ResolveSymbols.
 #define MEMTRACE_SYMBOL [[gnu::section("memtrace_symbols"), gnu::used]] constinit
 

@@ -2,8 +2,8 @@
 #include <atomic>
 
 #include "shim/base/symbols.h"
+#include "shim/core/record.h"
 #include "shim/hooks/deleters.h"
-#include "shim/record.h"
 
 #define MAKE_TENSOR "_ZN2at11TensorMaker11make_tensorEv"
 #define WITH_FUNCTION "_ZN3c1029InefficientStdFunctionContext11makeDataPtrEPvSt8functionIFvS1_EENS_6DeviceE"

@@ -21,14 +21,14 @@ void ThrowAtLimit(std::size_t size) {
   reporter.refused = false;
   const auto message = Text<256>::Of("DefaultCPUAllocator: can't allocate memory: you tried to allocate ", size,
                                      " bytes. Error code 12 (Cannot allocate memory): MEMTRACE_LIMIT is ",
-                                     Bytes{tracer->settings.limit.value_or(0)});
+                                     Bytes{CurrentSettings().limit.value_or(0)});
   throw_enforce_not_met("memtrace", 0, "within MEMTRACE_LIMIT", message.c_str(), nullptr);
   std::abort();
 }
 
-// All ones is a NaN in every floating-point type that has one in the usual place.
+// A value with every bit set is a NaN in float64, float32, float16, bfloat16 and most 8-bit floats.
 void FillNewStorage(void* data, std::size_t size) {
-  std::memset(data, tracer->settings.fill == Fill::kNan ? 0xff : 0, size);
+  std::memset(data, CurrentSettings().fill == format::Fill::kNan ? 0xff : 0, size);
 }
 
 }  // namespace memtrace::shim

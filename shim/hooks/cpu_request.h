@@ -1,10 +1,11 @@
+// What every request for CPU storage goes through: MEMTRACE_LIMIT, the record, MEMTRACE_FILL and the OOM.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
+#include "shim/core/record.h"
 #include "shim/hooks/reporter.h"
-#include "shim/tracer.h"
 
 namespace memtrace::shim {
 
@@ -12,7 +13,7 @@ namespace memtrace::shim {
 [[noreturn]] void ThrowAtLimit(std::size_t size);
 
 inline void CheckLimit(std::size_t size) {
-  if (tracer->settings.limit && !FitsCpuLimit(size)) [[unlikely]] {
+  if (CurrentSettings().limit && !FitsCpuLimit(size)) [[unlikely]] {
     ThrowAtLimit(size);
   }
 }
@@ -48,7 +49,7 @@ class CpuRequest {
       release();
       ThrowAtLimit(size_);
     }
-    if (tracer->settings.fill != Fill::kOff) [[unlikely]] {
+    if (CurrentSettings().fill != format::Fill::kOff) [[unlikely]] {
       FillNewStorage(data, size_);
     }
   }

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "shim/base/scoped.h"
 #include "shim/hooks/reporter.h"
 
 namespace memtrace::shim {

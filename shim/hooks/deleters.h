@@ -1,7 +1,7 @@
 // Ways to hear of a DataPtr's release.
 #pragma once
 
-#include "shim/hooks/torch_abi.h"
+#include "shim/abi/torch.h"
 
 namespace memtrace::shim {
 

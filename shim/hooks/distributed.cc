@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "shim/base/symbols.h"
-#include "shim/record.h"
+#include "shim/core/record.h"
 
 #define MAKE_BACKEND "_ZN4c10d7BackendC2Eii"
 

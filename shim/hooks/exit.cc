@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "shim/base/symbols.h"
-#include "shim/lifecycle.h"
+#include "shim/core/record.h"
 
 namespace memtrace::shim {
 namespace {

@@ -1,6 +1,4 @@
 // Samples malloc and mmap, for MEMTRACE_HEAP.
-#include "shim/hooks/heap.h"
-
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -10,11 +8,10 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "shim/base/digest.h"
 #include "shim/base/symbols.h"
-#include "shim/context.h"
+#include "shim/core/record.h"
 #include "shim/hooks/reporter.h"
-#include "shim/lifecycle.h"
-#include "shim/stacks/modules.h"
 
 namespace memtrace::shim {
 namespace {
@@ -34,17 +31,14 @@ using Mmap = void*(void*, std::size_t, int, int, int, off_t);
 MEMTRACE_SYMBOL Symbol<Mmap> real_mmap("mmap");
 MEMTRACE_SYMBOL Symbol<int(void*, std::size_t)> real_munmap("munmap");
 
-constinit bool sampling = false;
-// Another malloc calls mmap under its own locks, for memory that is then sampled as it is handed out.
-constinit bool sampling_mmap = false;
-
 struct Countdown {
   std::int64_t bytes = kInterval / 2;
   std::uint64_t draws = 0;
 };
 constinit thread_local Countdown countdown;
 
-// How many live samples fall on each hash of an address, so that free seldom needs the lock. Written under it.
+// How many live samples fall on each hash of an address, so that free seldom needs the lock. A count that
+// reaches the largest value stays there.
 constinit std::array<std::atomic<std::uint8_t>, 1 << 17> sampled{};
 constexpr std::uint8_t kSaturated = 0xff;
 
@@ -52,24 +46,22 @@ std::atomic<std::uint8_t>& SampledAt(const void* address) {
   return sampled[Mix(reinterpret_cast<std::uintptr_t>(address)) % sampled.size()];
 }
 
+void CountSample(const void* address, int change) {
+  std::atomic<std::uint8_t>& count = SampledAt(address);
+  std::uint8_t before = count.load(std::memory_order_relaxed);
+  while (before != kSaturated && !count.compare_exchange_weak(before, before + change, std::memory_order_relaxed)) {
+  }
+}
+
 [[gnu::noinline]] void Sample(const void* address, std::size_t size) {
   if (size < kInterval) {
     // Uneven steps, so that a loop's period cannot hide an allocation.
     for (size = 0; countdown.bytes <= 0; size += kInterval) {
-      const std::uint64_t random = Mix(Mix(++countdown.draws) + this_thread.id);
+      const std::uint64_t random = Mix(Mix(++countdown.draws) + reinterpret_cast<std::uintptr_t>(&countdown));
       countdown.bytes += static_cast<std::int64_t>((kInterval / 2) + (random % kInterval));
     }
   }
-  const Section section;
-  if (!section) return;
-  // The program's own locks are unknown here, so the loader's is not taken while a Python stack will do.
-  const NativeNeed native = tracer->python.readable() ? NativeNeed::kNone : NativeNeed::kBlock;
-  const Id context = CurrentContext(section, {.kind = Kind::kHeapSample, .native = native});
-  std::atomic<std::uint8_t>& count = SampledAt(address);
-  if (count != kSaturated) count.store(count + 1, std::memory_order_relaxed);
-  section.recorder().Alloc(
-      section.thread(), context,
-      {.address = reinterpret_cast<std::uintptr_t>(address), .size = size, .kind = Kind::kHeapSample});
+  if (RecordHeapSample(address, size)) CountSample(address, 1);
 }
 
 void* Allocated(void* address, std::size_t size) {
@@ -80,13 +72,7 @@ void* Allocated(void* address, std::size_t size) {
 }
 
 [[gnu::noinline]] void ForgetSample(const void* address) {
-  const Section section;
-  if (!section) return;
-  Block* block = section.recorder().ledger().Find(Gauge::kHeap, reinterpret_cast<std::uintptr_t>(address));
-  if (block == nullptr) return;
-  section.recorder().Free(section.thread(), *block);
-  std::atomic<std::uint8_t>& count = SampledAt(address);
-  if (count != kSaturated) count.store(count - 1, std::memory_order_relaxed);
+  if (RecordFree(Gauge::kHeap, address) != 0) CountSample(address, -1);
 }
 
 void Releasing(const void* address) {
@@ -97,24 +83,24 @@ void Releasing(const void* address) {
 template <auto& kReal, auto kSampled, typename... Arguments>
 [[gnu::always_inline]] inline auto Dispatch(Arguments... arguments) {
   const auto real = kReal.IfResolved();
-  if (!sampling && real != nullptr) [[likely]] {
+  if (!heap_sampling.malloc && real != nullptr) [[likely]] {
     return real(arguments...);
   }
   return kSampled(arguments...);
 }
 
 [[gnu::noinline]] void* SampledMalloc(std::size_t size) {
-  return sampling ? Allocated(real_malloc(size), size) : real_malloc(size);
+  return heap_sampling.malloc ? Allocated(real_malloc(size), size) : real_malloc(size);
 }
 
 [[gnu::noinline]] int SampledPosixMemalign(void** address, std::size_t alignment, std::size_t size) {
   const int error = real_posix_memalign(address, alignment, size);
-  if (sampling && error == 0) Allocated(*address, size);
+  if (heap_sampling.malloc && error == 0) Allocated(*address, size);
   return error;
 }
 
 [[gnu::noinline]] void SampledFree(void* address) {
-  if (sampling) Releasing(address);
+  if (heap_sampling.malloc) Releasing(address);
   real_free(address);
 }
 
@@ -127,17 +113,10 @@ void* Map(void* hint, std::size_t size, int protection, int flags, int descripto
   // Address space that is only reserved is not memory.
   const bool is_heap =
       (protection & PROT_WRITE) != 0 && (flags & (MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK)) == MAP_ANONYMOUS;
-  return sampling_mmap && is_heap && address != MAP_FAILED ? Allocated(address, size) : address;
+  return heap_sampling.mmap && is_heap && address != MAP_FAILED ? Allocated(address, size) : address;
 }
 
 }  // namespace
-
-bool CanSampleHeap() { return sampling; }
-
-void StartHeapSampling() {
-  sampling = ModuleOf(FindSymbol("malloc").address).Holds(&sampling);
-  sampling_mmap = sampling && UsesGlibcMalloc();
-}
 
 MEMTRACE_EXPORT void* Malloc(std::size_t) asm("malloc");
 MEMTRACE_EXPORT void* Calloc(std::size_t, std::size_t) asm("calloc");
@@ -155,21 +134,22 @@ MEMTRACE_EXPORT int UnmapMemory(void*, std::size_t) asm("munmap");
 [[gnu::hot]] void Free(void* address) { Dispatch<real_free, SampledFree>(address); }
 
 void* Calloc(std::size_t count, std::size_t size) {
-  return sampling ? Allocated(real_calloc(count, size), count * size) : real_calloc(count, size);
+  return heap_sampling.malloc ? Allocated(real_calloc(count, size), count * size) : real_calloc(count, size);
 }
 
 void* Realloc(void* address, std::size_t size) {
-  if (!sampling) return real_realloc(address, size);
+  if (!heap_sampling.malloc) return real_realloc(address, size);
   Releasing(address);
   return Allocated(real_realloc(address, size), size);
 }
 
 void* AlignedAlloc(std::size_t alignment, std::size_t size) {
-  return sampling ? Allocated(real_aligned_alloc(alignment, size), size) : real_aligned_alloc(alignment, size);
+  return heap_sampling.malloc ? Allocated(real_aligned_alloc(alignment, size), size)
+                              : real_aligned_alloc(alignment, size);
 }
 
 void* Memalign(std::size_t alignment, std::size_t size) {
-  return sampling ? Allocated(real_memalign(alignment, size), size) : real_memalign(alignment, size);
+  return heap_sampling.malloc ? Allocated(real_memalign(alignment, size), size) : real_memalign(alignment, size);
 }
 
 [[gnu::hot]] int PosixMemalign(void** address, std::size_t alignment, std::size_t size) {
@@ -185,11 +165,8 @@ void* MapMemory64(void* hint, std::size_t size, int protection, int flags, int d
 }
 
 int UnmapMemory(void* address, std::size_t size) {
-  if (sampling_mmap) Releasing(address);
-  // Python may be releasing the frames of a daemon thread that is still reading them, under the lock.
-  if (tracer->python.IsShuttingDown()) {
-    const Section wait_for_readers;
-  }
+  if (heap_sampling.mmap) Releasing(address);
+  WaitForFrameReaders();
   const auto real = real_munmap.IfResolved();
   return real != nullptr ? real(address, size) : static_cast<int>(syscall(SYS_munmap, address, size));
 }

@@ -3,18 +3,15 @@
 #include <cstddef>
 #include <string_view>
 
+#include "shim/base/digest.h"
+#include "shim/base/scoped.h"
 #include "shim/base/symbols.h"
+#include "shim/base/text.h"
+#include "shim/core/record.h"
 #include "shim/hooks/cpu_request.h"
-#include "shim/tracer.h"
 
 namespace memtrace::shim {
 namespace {
-
-struct OpenMapping {
-  const void* address;
-  Gauge gauge;
-};
-constinit Immortal<FlatMap<std::uint64_t, OpenMapping>> open_mappings;  // by allocator; belongs to the lock
 
 // PyTorch gives each piece of shared memory a unique name. A process that is sent only a descriptor finds it in /proc,
 // also after it was unlinked.
@@ -39,21 +36,7 @@ void Map(void* allocator, std::string_view name, int descriptor, int flags, std:
   if (mapping.kind == Kind::kSharedCreated) CheckLimit(size);
   const Scoped scope(reporter.mapping, &mapping);
   construct();
-  if (const Section section; section && mapping.address != nullptr) {
-    open_mappings->Insert(reinterpret_cast<std::uintptr_t>(allocator),
-                          {mapping.address, format::GaugeOf(mapping.kind)});
-  }
-}
-
-// c10 reports the free only after the unmapping, when another thread may have the address.
-void Unmap(const void* allocator) {
-  const auto key = reinterpret_cast<std::uintptr_t>(allocator);
-  OpenMapping mapping{};
-  if (const Section section; section) {
-    if (const OpenMapping* found = open_mappings->Find(key)) mapping = *found;
-    open_mappings->Erase(key);
-  }
-  if (mapping.address != nullptr) RecordFree(mapping.gauge, mapping.address);
+  if (mapping.address != nullptr) RecordMappingOwner(allocator, format::GaugeOf(mapping.kind), mapping.address);
 }
 
 }  // namespace
@@ -90,11 +73,12 @@ CONSTRUCTOR_HOOKS(MapWithC10View, C10View, "N3c1017basic_string_viewIcEE")
 CONSTRUCTOR_HOOKS(MapWithString, StdString, "NSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE")
 CONSTRUCTOR_HOOKS(MapWithOldString, StdString, "Ss")
 
+// c10 reports the free only after the unmapping. By then another thread may have the address, so it is recorded here.
 #define CLOSE_HOOK(Hook, mangled)                           \
   MEMTRACE_SYMBOL Symbol<void(void*)> real_##Hook(mangled); \
   MEMTRACE_EXPORT void Hook(void*) asm(mangled);            \
   void Hook(void* allocator) {                              \
-    Unmap(allocator);                                       \
+    RecordMappingClosed(allocator);                         \
     real_##Hook(allocator);                                 \
   }
 

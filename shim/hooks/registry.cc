@@ -4,9 +4,9 @@
 #include <cstdint>
 
 #include "shim/base/symbols.h"
+#include "shim/core/record.h"
 #include "shim/hooks/cpu_request.h"
 #include "shim/hooks/deleters.h"
-#include "shim/lifecycle.h"
 
 #define SET_ALLOCATOR "_ZN3c1012SetAllocatorENS_10DeviceTypeEPNS_9AllocatorEh"
 

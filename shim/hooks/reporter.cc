@@ -1,8 +1,10 @@
 #include "shim/hooks/reporter.h"
 
-#include "cuda/allocator_events.h"
+#include <utility>
+
 #include "shim/base/symbols.h"
-#include "shim/record.h"
+#include "shim/core/cuda_listener.h"
+#include "shim/core/record.h"
 
 namespace memtrace::shim {
 
@@ -18,7 +20,7 @@ constinit thread_local Reporter reporter;
     RecordFree(Gauge::kTensors, pointer);
   } else if (device.type == torch::DeviceType::kCuda) {
     RecordAlloc(Kind::kOwned, *ordinal, pointer, static_cast<std::uint64_t>(size));
-    cuda::OnCachedAlloc(*ordinal, total_reserved);
+    cuda_listener::OnCachedAlloc(*ordinal, total_reserved);
   } else if (mapping != nullptr) {
     mapping->address = pointer;
     RecordShared(mapping->kind, pointer, static_cast<std::uint64_t>(size), mapping->identity);
@@ -34,7 +36,7 @@ void Reporter::reportOutOfMemory(std::int64_t size, std::size_t /*total_allocate
   if (!ordinal || size < 0) return;
   const auto requested = static_cast<std::uint64_t>(size);
   if (device.type == torch::DeviceType::kCuda) {
-    cuda::OnOom(*ordinal, requested, total_reserved);
+    cuda_listener::OnOom(*ordinal, requested, total_reserved);
   } else {
     RecordOom({.requested = requested,
                .cause = std::exchange(refused, false) ? format::OomCause::kLimit : format::OomCause::kAllocator});

@@ -4,11 +4,9 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <type_traits>
-#include <utility>
 
 #include "format/trace_format.h"
-#include "shim/hooks/torch_abi.h"
+#include "shim/abi/torch.h"
 
 namespace memtrace::shim {
 
@@ -40,19 +38,5 @@ class Reporter {
 };
 
 extern constinit thread_local Reporter reporter;
-
-// Sets a variable until the end of the scope, however that is left.
-template <typename T>
-class Scoped {
- public:
-  Scoped(T& variable, std::type_identity_t<T> value) : variable_(variable), before_(std::exchange(variable, value)) {}
-  Scoped(const Scoped&) = delete;
-  Scoped& operator=(const Scoped&) = delete;
-  ~Scoped() { variable_ = before_; }
-
- private:
-  T& variable_;
-  T before_;
-};
 
 }  // namespace memtrace::shim

@@ -121,9 +121,9 @@ void Identity::Capture(const Settings& settings, bool pass_on) {
   launch_.Add(FileNameFrom(Variable("MEMTRACE_LAUNCH")));
   if (launch_.empty()) launch_.Add(NewLaunchName(start_unix_, pid_));
   const Text<256> job = JobName();
-  run_ = settings.run;
+  run_.Add(settings.run);
   if (run_.empty()) run_ = job.empty() ? launch_ : job;
-  Path out = settings.out;
+  Path out = Path::Of(settings.out);
   if (!out.view().starts_with('/')) out = Path::Of(folder_, folder_.view() == "/" ? "" : "/", out);
   run_folder_.Add(out, out.view().ends_with('/') ? "" : "/", run_);
   if (pass_on) {
@@ -146,7 +146,8 @@ void Identity::Capture(const Settings& settings, bool pass_on) {
   restart_ = NumberIn("TORCHELASTIC_RESTART_COUNT").value_or(0);
 }
 
-// A virtual environment is known by the path that Python was started with, which is a link out of it.
+// In a virtual environment, bin/python is a link to an interpreter elsewhere, and /proc/self/exe names that one. So the
+// environment is found from the path that Python was started with.
 void Identity::FindPythonPrefix() {
   std::array<char, 4096> buffer{};
   std::string_view command = ReadStart("/proc/self/cmdline", buffer);
@@ -189,8 +190,6 @@ Text<128> Identity::Id() const {
 
 void Identity::Describe(const Settings& settings, std::string_view python_version, std::string_view writer,
                         PageVector<char>& json) const {
-  constexpr std::array<std::string_view, 3> kNativeNames = {"auto", "always", "never"};
-  constexpr std::array<std::string_view, 3> kFillNames = {"", "zero", "nan"};
   std::array<char, 8192> buffer{};
   JsonMembers out(json);
   out.Member("id", Id().view());
@@ -219,9 +218,9 @@ void Identity::Describe(const Settings& settings, std::string_view python_versio
   out.Member("writer", writer);
   out.Raw("\n\"start_time\":[", start_time_ / kSecond, ',', start_time_ % kSecond, "],\"start_unix\":[",
           start_unix_ / kSecond, ',', start_unix_ % kSecond, "],\"settings\":{");
-  out.Member("native", kNativeNames[static_cast<std::size_t>(settings.native)]);
+  out.Member("native", format::kNativeStacksNames[static_cast<std::size_t>(settings.native)]);
   out.Member("limit", settings.limit);
-  out.Member("fill", kFillNames[static_cast<std::size_t>(settings.fill)]);
+  out.Member("fill", settings.fill == format::Fill::kOff ? "" : format::kFillNames[static_cast<int>(settings.fill)]);
   out.Raw("\"max_size\":", settings.max_size, ",\"heap\":", settings.heap ? "true" : "false", '}');
 }
 

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string_view>
 
+#include "format/own_code.h"
 #include "shim/base/pages.h"
 #include "shim/base/text.h"
 #include "shim/process/settings.h"
@@ -25,6 +26,7 @@ class Identity {
   std::optional<std::int64_t> rank() const { return rank_; }
   std::string_view folder() const { return folder_.view(); }
   const Path& run_folder() const { return run_folder_; }
+  format::Installation installation() const { return {torch_folder_.view(), python_prefix_.view()}; }
   // As it stands in file names.
   std::string_view host() const { return safe_host_.view(); }
   Text<128> Id() const;

@@ -6,10 +6,10 @@
 #include <array>
 #include <bit>
 
+#include "shim/base/modules.h"
 #include "shim/base/symbols.h"
 #include "shim/base/system.h"
 #include "shim/base/text.h"
-#include "shim/stacks/modules.h"
 
 namespace memtrace::shim {
 namespace {
@@ -123,7 +123,8 @@ MemorySample MemorySampler::Measure(Sampling sampling) {
   return sample;
 }
 
-// The first readings go on a worker's warm-up. While they keep rising they stay dense, to tell whether that is all.
+// A worker's private memory rises while it warms up, and goes on rising if it copies its parent's pages. To tell the
+// two apart, the first few readings that show a rise are not charged to the budget.
 void MemorySampler::FollowGrowth(std::int64_t private_bytes) {
   constexpr std::int64_t kLeastRise = 1 << 20;
   constexpr int kMostFreeReadings = 8;

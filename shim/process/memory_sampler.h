@@ -5,20 +5,9 @@
 #include <cstdint>
 
 #include "shim/base/clock.h"
+#include "shim/trace/events.h"
 
 namespace memtrace::shim {
-
-// Bytes; -1 if not measured.
-struct MemorySample {
-  std::int64_t anonymous = -1;
-  std::int64_t file = -1;
-  std::int64_t shared = -1;
-  std::int64_t rss_peak = -1;
-  std::int64_t private_bytes = -1;
-  std::int64_t malloc_used = -1;
-  std::int64_t malloc_free = -1;
-  std::int64_t limit = -1;
-};
 
 enum class Sampling : std::uint8_t {
   kWhatIsDue,
@@ -26,8 +15,9 @@ enum class Sampling : std::uint8_t {
   kWithoutMalloc,  // all that a signal handler can measure
 };
 
-// Spaces out a measurement so that it takes a fixed share of the time. A starting credit serves short programs. It is
-// spent ever more slowly, so that wherever a program ends there are measurements from its last part.
+// Spaces out a measurement so that it takes a fixed share of the time. At that rate a short program would get hardly
+// any, so it starts with a credit of measuring time. The pauses double as the credit is used up, so that the last part
+// of a program has measurements wherever it ends.
 class TimeBudget {
  public:
   // In the long run it takes 1/share of the time, and with its whole credit 1/burst_share.
@@ -37,7 +27,7 @@ class TimeBudget {
   std::uint64_t due() const { return due_; }
   void Spend(std::uint64_t start, std::uint64_t cost);
   void RenewCredit() { due_ = paid_until_ = 0; }
-  // Keeps the pause after the last measurement.
+  // Restores the credit, but still waits out the pause after the last measurement.
   void ForgiveDebt() { paid_until_ = 0; }
 
  private:

@@ -3,27 +3,25 @@
 #include <algorithm>
 
 #include "shim/base/flat_map.h"
-#include "shim/stacks/sources.h"
 
 namespace memtrace::shim {
 namespace {
 
 constexpr std::size_t kHoldersShown = 5;
 
-Id SiteOf(const Catalog& catalog, Id context) {
+// The innermost frame of the user's own code, or else the innermost of all.
+Id SiteOf(const Catalog& catalog, Id context, const Identity& identity) {
   const Id innermost = catalog.ContextOf(context).stack;
   for (Id stack = innermost; stack != 0; stack = catalog.ParentOf(stack)) {
     const Id frame = catalog.InnermostFrame(stack);
-    if (LooksLikeOwnCode(catalog.PathOf(catalog.FrameOf(frame).place))) return frame;
+    const std::string_view path = catalog.PathOf(catalog.FrameOf(frame).place);
+    if (format::OriginOfSource(path, identity.installation()).ownership == format::Ownership::kOwn) return frame;
   }
   return innermost != 0 ? catalog.InnermostFrame(innermost) : 0;
 }
 
 std::string_view RelativeTo(std::string_view folder, std::string_view path) {
-  if (path.size() > folder.size() + 1 && path.starts_with(folder) && path[folder.size()] == '/') {
-    path.remove_prefix(folder.size() + 1);
-  }
-  return path;
+  return format::Below(path, folder).value_or(path);
 }
 
 Text<512> FrameName(const Catalog& catalog, Id id, std::string_view folder) {
@@ -42,7 +40,7 @@ Text<16> DeviceName(int device) {
   return device == format::kCpuDevice ? Text<16>::Of("cpu") : Text<16>::Of("cuda:", device);
 }
 
-Text<64> Speaker(const Identity& identity) {
+Text<64> MessagePrefix(const Identity& identity) {
   const std::optional<std::int64_t> rank = identity.rank();
   return rank ? Text<64>::Of("memtrace: rank ", *rank, ": ") : Text<64>::Of("memtrace: ");
 }
@@ -53,7 +51,7 @@ struct Holder {
   std::uint64_t count;
 };
 
-PageVector<Holder> LargestHolders(Recorder& recorder, int device) {
+PageVector<Holder> LargestHolders(Recorder& recorder, int device, const Identity& identity) {
   PageVector<Holder> holders;
   FlatMap<std::uint64_t, std::size_t> by_context;
   FlatMap<std::uint64_t, std::size_t> by_frame;
@@ -61,7 +59,7 @@ PageVector<Holder> LargestHolders(Recorder& recorder, int device) {
     if (block.device != device || format::GaugeOf(block.kind) != Gauge::kTensors) return;
     const std::size_t* index = by_context.Find(block.context);
     if (index == nullptr) {
-      const Id frame = SiteOf(recorder.catalog(), block.context);
+      const Id frame = SiteOf(recorder.catalog(), block.context, identity);
       index = by_frame.Find(frame + 1);
       if (index == nullptr && holders.Push({frame, 0, 0})) index = by_frame.Insert(frame + 1, holders.size() - 1);
       if (index == nullptr) return;
@@ -75,7 +73,7 @@ PageVector<Holder> LargestHolders(Recorder& recorder, int device) {
   return holders;
 }
 
-// As a shell reads it.
+// Quotes a path, where it needs it, so that it can be pasted into a shell.
 Text<2048> Quoted(std::string_view path) {
   const auto plain = [](char c) {
     return (c >= '+' && c <= ':') || (c >= 'A' && c <= 'Z') || (c >= 'a' && c <= 'z') || c == '_';
@@ -88,17 +86,17 @@ Text<2048> Quoted(std::string_view path) {
 
 }  // namespace
 
-Text<512> SiteName(const Catalog& catalog, Id context, std::string_view folder) {
-  return FrameName(catalog, SiteOf(catalog, context), folder);
+Text<512> SiteName(const Catalog& catalog, Id context, const Identity& identity) {
+  return FrameName(catalog, SiteOf(catalog, context, identity), identity.folder());
 }
 
 Message DescribeOom(Recorder& recorder, Id context, const Oom& oom, const Identity& identity, bool last_shown) {
   const Catalog& catalog = recorder.catalog();
-  const PageVector<Holder> holders = LargestHolders(recorder, oom.device);
+  const PageVector<Holder> holders = LargestHolders(recorder, oom.device, identity);
   Message text;
-  text.Add(Speaker(identity), "out of memory on ", DeviceName(oom.device),
+  text.Add(MessagePrefix(identity), "out of memory on ", DeviceName(oom.device),
            oom.cause == format::OomCause::kLimit ? " (MEMTRACE_LIMIT)" : "", ": ", Bytes{oom.requested},
-           " requested at ", FrameWithSource(catalog, SiteOf(catalog, context), identity.folder()), '\n');
+           " requested at ", FrameWithSource(catalog, SiteOf(catalog, context, identity), identity.folder()), '\n');
   text.Add("memtrace: tensors hold ", Bytes{recorder.ledger().TotalsOf(oom.device, Gauge::kTensors).live},
            holders.empty() ? ".\n" : "; the largest holders:\n");
   for (const Holder& holder : holders) {
@@ -113,7 +111,7 @@ Message DescribeOom(Recorder& recorder, Id context, const Oom& oom, const Identi
 }
 
 Message DescribeExit(Recorder& recorder, const Identity& identity) {
-  Message text = Message::Of(Speaker(identity), "peak tensor memory");
+  Message text = Message::Of(MessagePrefix(identity), "peak tensor memory");
   std::string_view separator = " ";
   recorder.ledger().ForEachGauge([&](int device, Gauge gauge, const Totals& totals) {
     if (gauge != Gauge::kTensors) return;

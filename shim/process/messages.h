@@ -5,15 +5,14 @@
 
 #include "shim/base/text.h"
 #include "shim/process/identity.h"
-#include "shim/record.h"
 #include "shim/trace/recorder.h"
 
 namespace memtrace::shim {
 
 using Message = Text<4096>;
 
-// "file:line" of the innermost frame that looks like the user's own, with paths under `folder` made relative.
-Text<512> SiteName(const Catalog& catalog, Id context, std::string_view folder);
+// "file:line" of the innermost frame of the user's own code. A path below the working folder is made relative.
+Text<512> SiteName(const Catalog& catalog, Id context, const Identity& identity);
 
 // The request, and the lines that hold the most on its device.
 Message DescribeOom(Recorder& recorder, Id context, const Oom& oom, const Identity& identity, bool last_shown);

@@ -79,7 +79,7 @@ void AddToCount(const Path& run_folder, std::string_view host, std::int64_t work
 
 void RetireWorkers(const Path& run_folder, std::string_view host, std::uint64_t room) {
   const File folder(run_folder.c_str(), O_RDONLY | O_DIRECTORY);
-  // If another worker is at it, that will do. A file system without locks fails with another error.
+  // If another worker holds the lock, it is doing this already. On a file system without locks, go on without one.
   if (!folder || (syscall(SYS_flock, folder.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)) return;
   PageVector<WorkerFile> files = FinishedWorkers(folder, host);
   std::ranges::sort(files, std::ranges::greater(),

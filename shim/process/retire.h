@@ -1,3 +1,4 @@
+// A long job starts new workers in every epoch. This keeps their traces from filling the disk.
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,4 @@
+// Tells a DataLoader's or a pool's worker from a main process, by the frames on its stack.
 #pragma once
 
 #include <cstdint>

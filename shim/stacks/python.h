@@ -4,12 +4,12 @@
 #include <cstdint>
 #include <string_view>
 
+#include "shim/abi/python_layout.h"
 #include "shim/base/digest.h"
 #include "shim/base/pages.h"
 #include "shim/base/symbols.h"
 #include "shim/base/system.h"
 #include "shim/base/text.h"
-#include "shim/stacks/python_layout.h"
 
 namespace memtrace::shim {
 

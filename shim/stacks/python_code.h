@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <string_view>
 
+#include "shim/abi/python_layout.h"
 #include "shim/base/text.h"
-#include "shim/stacks/python_layout.h"
 
 namespace memtrace::shim {
 

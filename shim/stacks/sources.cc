@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "format/own_code.h"
 #include "shim/base/system.h"
 #include "shim/base/text.h"
 
@@ -25,11 +26,6 @@ std::string_view UpToLine(std::string_view content, int line) {
 }
 
 }  // namespace
-
-bool LooksLikeOwnCode(std::string_view path) {
-  return !path.starts_with('<') && !Contains(path, "/site-packages/") && !Contains(path, "/dist-packages/") &&
-         !Contains(path, "/lib/python3") && !Contains(path, "/lib64/python3") && !Contains(path, "/torchinductor_");
-}
 
 std::string_view SourceLine(std::string_view content, int line) {
   std::string_view text = Strip(AfterLast(UpToLine(content, line), '\n'));
@@ -76,7 +72,8 @@ std::string_view Sources::Content(std::uint32_t file, std::string_view path) {
   if (file != latest_file_) {
     latest_file_ = file;
     latest_.Clear();
-    if (!path.starts_with('<') && AppendFile(Path::Of(path).c_str(), kLargestFile, latest_) && LooksLikeOwnCode(path)) {
+    if (!path.starts_with('<') && AppendFile(Path::Of(path).c_str(), kLargestFile, latest_) &&
+        format::OriginOfSource(path, {}).ownership == format::Ownership::kOwn) {
       const Span span{kept_.size(), latest_.size()};
       if (span.start + span.size <= kMostKept && kept_.Append(latest_)) spans_.Insert(file, span);
     }

@@ -1,3 +1,4 @@
+// Quotes Python source files, so that a report needs nothing but the trace.
 #pragma once
 
 #include <cstddef>
@@ -8,9 +9,6 @@
 #include "shim/base/pages.h"
 
 namespace memtrace::shim {
-
-// False for the standard library, installed packages and generated code. The report has the last word on this.
-bool LooksLikeOwnCode(std::string_view path);
 
 // A line without its indentation, cut to a readable length. Empty if there is none.
 std::string_view SourceLine(std::string_view content, int line);

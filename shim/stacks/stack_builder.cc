@@ -10,7 +10,7 @@ namespace {
 constexpr std::size_t kMostRemembered = 340'000;  // just below a doubling of the table
 
 // `frames` has the innermost first.
-Id Pile(Catalog& catalog, Id stack, const PageVector<Id>& frames) {
+Id PushFrames(Catalog& catalog, Id stack, const PageVector<Id>& frames) {
   for (std::size_t i = frames.size(); i > 0; --i) stack = catalog.InternStack(stack, frames[i - 1]);
   return stack;
 }
@@ -39,7 +39,7 @@ Id StackBuilder::BuildPython(const Python& python, Catalog& catalog, Id base) {
   python.ListFrames(frames_);
   python_ids_.Clear();
   for (const PythonFrame& frame : frames_) python_ids_.Push(InternFrame(python, catalog, frame));
-  return Pile(catalog, base, python_ids_);
+  return PushFrames(catalog, base, python_ids_);
 }
 
 Id StackBuilder::InternFrame(const Python& python, Catalog& catalog, const PythonFrame& frame) {
@@ -87,7 +87,7 @@ Id StackBuilder::BuildMerged(const Python& python, Catalog& catalog, Id base, st
     }
   }
   for (; next_python < python_count; ++next_python) merged_ids_.Push(python_ids_[next_python]);
-  return Pile(catalog, base, merged_ids_);
+  return PushFrames(catalog, base, merged_ids_);
 }
 
 Id StackBuilder::InternModule(Catalog& catalog, const LoadedModule& module) const {

@@ -1,10 +1,11 @@
+// Decodes a stack the first time that it is seen, and recognises it cheaply after that.
 #pragma once
 
 #include <cstdint>
 #include <span>
 
 #include "shim/base/flat_map.h"
-#include "shim/stacks/modules.h"
+#include "shim/base/modules.h"
 #include "shim/stacks/python.h"
 #include "shim/stacks/sources.h"
 #include "shim/trace/catalog.h"
@@ -24,8 +25,8 @@ class StackBuilder {
   }
   void Remember(const Digest& key, Id context);
 
-  // Forgets all that was remembered since this code object was first seen. That is everything that can involve it, and
-  // in a program that keeps making code it spares the stacks of the code that lasts.
+  // A code object is about to be freed, so its addresses may soon mean other code. Forgets every stack that was
+  // remembered since it was first seen. Older stacks cannot contain it, and stay.
   void ForgetCode(const void* code);
 
   // The thread's Python frames, on top of `base`.

@@ -69,16 +69,16 @@ Position PositionOf(unw_cursor_t& cursor) {
 
 // A function of GCC's that realigns its stack, as vectorised kernels do, pushes a copy of its return address and rbp.
 // The caller's stack pointer is then among the six registers that it pushes next.
-Step RealignedStep(const Registers& callee, const Registers& caller) {
+UnwindStep RealignedStep(const Registers& callee, const Registers& caller) {
   if (ReadWordIfMapped(callee.bp + 8) != caller.ip) return {};
   for (std::uint32_t below = 8; below <= 48; below += 8) {
-    if (ReadWordIfMapped(callee.bp - below) == caller.sp) return {Step::Way::kRealigned, 0, below};
+    if (ReadWordIfMapped(callee.bp - below) == caller.sp) return {UnwindStep::Way::kRealigned, 0, below};
   }
   return {};
 }
 
-[[gnu::no_sanitize("address", "thread")]] bool Leave(Registers& from, Step step, std::uintptr_t top) {
-  const std::uintptr_t frame_end = (step.way == Step::Way::kFromBp ? from.bp : from.sp) + step.size;
+[[gnu::no_sanitize("address", "thread")]] bool Leave(Registers& from, UnwindStep step, std::uintptr_t top) {
+  const std::uintptr_t frame_end = (step.way == UnwindStep::Way::kFromBp ? from.bp : from.sp) + step.size;
   if (frame_end > top || frame_end < from.sp + std::max<std::uintptr_t>(step.saved_bp, 8)) return false;
   if (step.saved_bp != 0) from.bp = *reinterpret_cast<const std::uintptr_t*>(frame_end - step.saved_bp);
   from.ip = *reinterpret_cast<const std::uintptr_t*>(frame_end - 8);
@@ -98,16 +98,17 @@ Step RealignedStep(const Registers& callee, const Registers& caller) {
 }
 
 // A frame that keeps a frame pointer may change its size, so it is measured from rbp.
-Step StepBetween(const Position& callee, const Position& caller) {
+UnwindStep StepBetween(const Position& callee, const Position& caller) {
   const std::uintptr_t frame_end = caller.registers.sp;
   const std::uintptr_t size = frame_end - callee.registers.sp;
   const bool saves_bp = caller.bp_location != callee.bp_location;
   const std::uintptr_t saved_bp = saves_bp ? frame_end - caller.bp_location : 0;
   if (saves_bp && caller.bp_location == callee.registers.bp) {
-    return saved_bp == 16 ? Step{Step::Way::kFromBp, 16, 16} : RealignedStep(callee.registers, caller.registers);
+    return saved_bp == 16 ? UnwindStep{UnwindStep::Way::kFromBp, 16, 16}
+                          : RealignedStep(callee.registers, caller.registers);
   }
   if (size > std::numeric_limits<std::uint32_t>::max() || saved_bp > size || saved_bp > 0xffff) return {};
-  return {Step::Way::kFromSp, static_cast<std::uint16_t>(saved_bp), static_cast<std::uint32_t>(size)};
+  return {UnwindStep::Way::kFromSp, static_cast<std::uint16_t>(saved_bp), static_cast<std::uint32_t>(size)};
 }
 
 }  // namespace
@@ -144,10 +145,10 @@ std::uintptr_t Unwind(NativeStack& stack) {
   if (library.get_context(&context) != 0 || library.init(&cursor, &context) != 0) return 0;
   Position position = PositionOf(cursor);
   while (stack.depth < NativeStack::kCapacity) {
-    Step& step = stack.steps[stack.depth];
+    UnwindStep& step = stack.steps[stack.depth];
     stack.all_addresses[stack.depth++] = position.registers.ip;
     stack.digest.Add(position.registers.ip);
-    step = {Step::Way::kLast, 0, 0};
+    step = {UnwindStep::Way::kLast, 0, 0};
     // Without unwind tables, as in generated code, libunwind would guess.
     unw_proc_info_t procedure{};
     if (library.get_procedure(&cursor, &procedure) != 0 || procedure.end_ip - procedure.start_ip <= 1) break;
@@ -156,13 +157,13 @@ std::uintptr_t Unwind(NativeStack& stack) {
     const Position caller = PositionOf(cursor);
     const bool plain = !interrupted && library.is_signal_frame(&cursor) <= 0 &&
                        ReadWordIfMapped(caller.registers.sp - sizeof(void*)) == caller.registers.ip;
-    step = plain ? StepBetween(position, caller) : Step{};
+    step = plain ? StepBetween(position, caller) : UnwindStep{};
     position = caller;
   }
   return position.registers.sp;
 }
 
-void StepCache::Learn(const NativeStack& stack) {
+void UnwindCache::Learn(const NativeStack& stack) {
   for (std::size_t i = 0; i < stack.depth; ++i) {
     const std::uintptr_t address = stack.all_addresses[i];
     if (const std::uint32_t* index = indices_.Find(address)) {
@@ -173,7 +174,8 @@ void StepCache::Learn(const NativeStack& stack) {
   }
 }
 
-[[gnu::no_sanitize("address", "thread")]] bool StepCache::Walk(Registers from, std::uintptr_t top, NativeStack& stack) {
+[[gnu::no_sanitize("address", "thread")]] bool UnwindCache::Walk(Registers from, std::uintptr_t top,
+                                                                 NativeStack& stack) {
   if (top - from.sp > kLargestStack || sites_.empty()) return false;
   Site* const sites = sites_.begin();
   std::uint32_t innermost = 0;
@@ -188,16 +190,16 @@ void StepCache::Learn(const NativeStack& stack) {
       site = &sites[*index];
     }
     guess = &site->caller;
-    const Step step = site->step;
-    if (step.way == Step::Way::kUnknown) return false;
+    const UnwindStep step = site->step;
+    if (step.way == UnwindStep::Way::kUnknown) return false;
     stack.all_addresses[depth++] = from.ip;
     digest.Add(from.ip);
-    if (step.way == Step::Way::kLast || depth == NativeStack::kCapacity) {
+    if (step.way == UnwindStep::Way::kLast || depth == NativeStack::kCapacity) {
       stack.depth = depth;
       stack.digest = digest;
       return true;
     }
-    if (!(step.way == Step::Way::kRealigned ? LeaveRealigned(from, step.size, top) : Leave(from, step, top)))
+    if (!(step.way == UnwindStep::Way::kRealigned ? LeaveRealigned(from, step.size, top) : Leave(from, step, top)))
       return false;
   }
 }

@@ -31,7 +31,7 @@ struct Registers {
 }
 
 // How to reach the caller's frame from a return address.
-struct Step {
+struct UnwindStep {
   enum class Way : std::uint8_t { kUnknown, kFromSp, kFromBp, kRealigned, kLast };
   Way way;
   std::uint16_t saved_bp;  // how far below the caller's stack pointer its rbp lies; 0 if rbp is unchanged
@@ -45,9 +45,9 @@ struct NativeStack {  // NOLINT(cppcoreguidelines-pro-type-member-init): filled 
   std::span<const std::uintptr_t> addresses() const { return {all_addresses.data(), depth}; }
 
   std::size_t depth = 0;
-  Digest digest;  // of the addresses; it costs nothing while the walk waits for memory
+  Digest digest;  // of the addresses; computed during the walk, while that waits for memory
   std::array<std::uintptr_t, kCapacity> all_addresses;
-  std::array<Step, kCapacity> steps;
+  std::array<UnwindStep, kCapacity> steps;
 };
 
 // Loads libunwind, privately: linked in, it would take over C++ exceptions. Call once, holding no lock.
@@ -58,7 +58,7 @@ bool LoadUnwinder();
 std::uintptr_t Unwind(NativeStack& stack);
 
 // Not thread-safe.
-class StepCache {
+class UnwindCache {
  public:
   void Learn(const NativeStack& stack);
 
@@ -68,7 +68,7 @@ class StepCache {
  private:
   struct Site {
     std::uintptr_t address;
-    Step step;
+    UnwindStep step;
     // Where the latest walk went from here. Trying it first lets the processor run ahead of the stack's loads.
     std::uint32_t caller;
   };

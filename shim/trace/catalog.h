@@ -1,3 +1,4 @@
+// Everything that events refer to by id: texts, files, frames, stacks and contexts.
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,4 @@
+// The account of the blocks that are live. It stays exact whether or not rows can be written.
 #pragma once
 
 #include <array>
@@ -24,7 +25,7 @@ struct Block {
   std::uint32_t context;
   std::uint32_t thread;
   std::uint32_t saved_at;
-  std::uint32_t group;  // in the newest opening; 0 if it is listed there or came later
+  std::uint32_t group;  // in the newest preamble; 0 if it is listed there or came later
   format::Kind kind;
   std::int8_t device;
   std::uint8_t marks;

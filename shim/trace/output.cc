@@ -99,7 +99,8 @@ bool Output::MoveWindow(std::size_t bytes) {
   return true;
 }
 
-// Fills by pwrite, so that a full disk is an error here and not SIGBUS later. The old ending goes last.
+// Fills by pwrite, so that a full disk is an error here and not SIGBUS later. The old ending is erased only once the
+// new one is there, so a kill never leaves the file without one.
 bool Output::Extend(const File& file, std::uint64_t size) {
   const std::size_t piece = std::min<std::uint64_t>(buffer_.size(), size - file_size_);
   std::fill_n(buffer_.begin(), piece, ' ');

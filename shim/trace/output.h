@@ -1,3 +1,4 @@
+// Appends rows to a trace file, so that the file can be read even if the process is killed.
 #pragma once
 
 #include <array>

@@ -35,7 +35,7 @@ void Recorder::Finish(std::uint32_t thread, int status, format::ExitWay way) {
   output_.Close();
 }
 
-void Recorder::Disinherit() {
+void Recorder::ForgetParent() {
   output_.Forget();
   started_ = false;
   counts_ = {};
@@ -64,7 +64,7 @@ void Recorder::AdvanceSlow(std::uint32_t thread) {
 }
 
 [[gnu::hot]] void Recorder::Alloc(std::uint32_t thread, Id context, const BlockInfo& info, std::uint64_t identity) {
-  // Its owner released the earlier block by a way that no hook sees.
+  // A block that is still listed at this address was released in a way that no hook sees.
   if (Block* stale = ledger_.Find(format::GaugeOf(info.kind), info.address)) [[unlikely]] {
     Free(thread, *stale);
   }

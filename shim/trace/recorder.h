@@ -1,3 +1,4 @@
+// Turns events into rows. It ties the ledger, the catalog and the files together.
 #pragma once
 
 #include <array>
@@ -8,9 +9,8 @@
 #include "format/trace_format.h"
 #include "shim/base/clock.h"
 #include "shim/base/flat_map.h"
-#include "shim/process/memory_sampler.h"
-#include "shim/record.h"
 #include "shim/trace/catalog.h"
+#include "shim/trace/events.h"
 #include "shim/trace/ledger.h"
 #include "shim/trace/output.h"
 #include "shim/trace/region.h"
@@ -26,7 +26,7 @@ struct Destination {
   std::uint64_t max_size = 0;
 };
 
-// Puts a process's events in one order: keeps the ledger, and writes the rows and each file's opening.
+// Puts a process's events in one order: keeps the ledger, and writes the rows and each file's preamble.
 // Before Start it keeps the ledger only. Not thread-safe: the caller holds the process's one lock.
 class Recorder {
  public:
@@ -36,7 +36,7 @@ class Recorder {
   // Writes the totals and the exit, and closes the trace.
   void Finish(std::uint32_t thread, int status, format::ExitWay way);
   // In the child of a fork: drops the parent's trace and blocks.
-  void Disinherit();
+  void ForgetParent();
 
   // `identity` is a shared block's.
   void Alloc(std::uint32_t thread, Id context, const BlockInfo& info, std::uint64_t identity = 0);
@@ -64,7 +64,7 @@ class Recorder {
     output_.Write<kRow>(dt, fields...);
   }
 
-  // Rows 26 to 28, which every later opening repeats.
+  // A card, a fact or a problem. Every later preamble repeats these rows.
   struct Note {
     bool operator==(const Note& other) const;
 
@@ -100,7 +100,7 @@ class Recorder {
   };
   struct EarlierMemory {
     std::uint64_t time = 0;  // 0 if there is none
-    std::uint64_t gated_bytes = 0;
+    std::uint64_t own_tensor_bytes = 0;
     std::uint64_t own_bytes = 0;
     MemorySample sample;
   };
@@ -133,13 +133,13 @@ class Recorder {
   void WriteNote(const Note& note);
   void WriteTotals();
 
-  // opening.cc
+  // preamble.cc
   void OpenNextFile();
   void MakeRoomFor(std::uint64_t size);
-  void WriteOpening(std::uint64_t budget);
+  void WritePreamble(std::uint64_t budget);
   void WriteEarlierMemory();
   void WriteLiveBlocks(std::uint64_t budget);
-  std::uint64_t MostOpeningBytes() const;
+  std::uint64_t MostPreambleBytes() const;
 
   Clock clock_;
   std::uint32_t thread_ = 0;

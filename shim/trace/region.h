@@ -10,7 +10,7 @@
 
 namespace memtrace::shim {
 
-// A span that the program labelled, with the gated bytes of each device during it.
+// A span that the program labelled, with the bytes of the process's own tensors on each device during it.
 struct Region {
   struct Levels {
     std::uint64_t start;

@@ -14,7 +14,7 @@
 namespace memtrace::shim {
 namespace {
 
-constexpr std::size_t kMostOpenings = 128;
+constexpr std::size_t kMostPreambles = 128;
 constexpr std::uint64_t kNever = std::numeric_limits<std::uint64_t>::max();
 
 }  // namespace
@@ -26,47 +26,47 @@ void Series::Begin(std::string_view stem, bool worker) {
   files_.Clear();
 }
 
-bool Series::Add(std::uint64_t start_time, std::uint64_t opening_size) {
+bool Series::Add(std::uint64_t start_time, std::uint64_t preamble_size) {
   if (!files_.empty()) files_.back().end_time = start_time;
   return files_.Push({.index = next_index_++,
                       .cut = false,
                       .start_time = start_time,
                       .end_time = kNever,
-                      .opening_size = opening_size,
-                      .size = opening_size});
+                      .preamble_size = preamble_size,
+                      .size = preamble_size});
 }
 
-void Series::Shrink(std::uint64_t room, std::uint64_t room_for_openings, std::span<const std::uint64_t> moments) {
+void Series::Shrink(std::uint64_t room, std::uint64_t room_for_preambles, std::span<const std::uint64_t> key_times) {
   for (;;) {
     std::uint64_t total = 0;
-    std::uint64_t opening_bytes = 0;
-    std::size_t openings = 0;
+    std::uint64_t preamble_bytes = 0;
+    std::size_t preambles = 0;
     for (const Entry& file : files_) {
       total += file.size;
-      opening_bytes += file.cut ? file.size : 0;
-      openings += file.cut ? 1 : 0;
+      preamble_bytes += file.cut ? file.size : 0;
+      preambles += file.cut ? 1 : 0;
     }
-    const bool thin = openings > kMostOpenings || (total > room && opening_bytes > room_for_openings);
+    const bool thin = preambles > kMostPreambles || (total > room && preamble_bytes > room_for_preambles);
     if (!thin && total <= room) return;
-    if (Entry* whole = thin ? nullptr : LeastValuedWhole(moments)) {
+    if (Entry* whole = thin ? nullptr : LeastValuedWhole(key_times)) {
       Cut(*whole);
-    } else if (Entry* opening = MostCrowdedOpening()) {
-      syscall(SYS_unlink, PathOf(opening->index).c_str());
-      files_.Erase(opening);
+    } else if (Entry* preamble = MostCrowdedPreamble()) {
+      syscall(SYS_unlink, PathOf(preamble->index).c_str());
+      files_.Erase(preamble);
     } else {
       return;
     }
   }
 }
 
-// The oldest of the files with the lowest value. The last one is still open.
-Series::Entry* Series::LeastValuedWhole(std::span<const std::uint64_t> moments) {
+// The whole file whose events matter least, and the oldest of equals. The newest file is still open, and is left out.
+Series::Entry* Series::LeastValuedWhole(std::span<const std::uint64_t> key_times) {
   Entry* least = nullptr;
   std::ptrdiff_t least_rank = -1;
   for (Entry& file : files_) {
     if (file.cut || &file == &files_.back()) continue;
     const auto holds = [&file](std::uint64_t time) { return time >= file.start_time && time < file.end_time; };
-    const std::ptrdiff_t rank = std::ranges::find_if(moments, holds) - moments.begin();
+    const std::ptrdiff_t rank = std::ranges::find_if(key_times, holds) - key_times.begin();
     if (rank > least_rank) {
       least = &file;
       least_rank = rank;
@@ -75,8 +75,8 @@ Series::Entry* Series::LeastValuedWhole(std::span<const std::uint64_t> moments) 
   return least;
 }
 
-// The opening whose loss leaves the shortest gap. The first goes last.
-Series::Entry* Series::MostCrowdedOpening() {
+// The preamble whose removal leaves the shortest gap. The process's first is chosen only when no other is left.
+Series::Entry* Series::MostCrowdedPreamble() {
   Entry* crowded = nullptr;
   std::uint64_t shortest = kNever;
   for (std::size_t i = 0; i + 1 < files_.size(); ++i) {
@@ -91,9 +91,9 @@ Series::Entry* Series::MostCrowdedOpening() {
 
 void Series::Cut(Entry& file) {
   file.cut = true;
-  file.size = file.opening_size + Output::kEnding.size();
+  file.size = file.preamble_size + Output::kEnding.size();
   const File on_disk(PathOf(file.index).c_str(), O_WRONLY);
-  std::ignore = on_disk && on_disk.Truncate(file.size) && on_disk.WriteAt(file.opening_size, Output::kEnding);
+  std::ignore = on_disk && on_disk.Truncate(file.size) && on_disk.WriteAt(file.preamble_size, Output::kEnding);
 }
 
 void Series::ChangeRole(bool worker, std::uint64_t offset, std::string_view patch) {

@@ -1,3 +1,4 @@
+// Keeps a process's trace files under MEMTRACE_MAX_SIZE.
 #pragma once
 
 #include <cstdint>
@@ -21,12 +22,12 @@ class Series {
   bool worker() const { return worker_; }
 
   // Notes a new file. Its size is known once it is done.
-  bool Add(std::uint64_t start_time, std::uint64_t opening_size);
+  bool Add(std::uint64_t start_time, std::uint64_t preamble_size);
   void SetNewestSize(std::uint64_t size) { files_.back().size = size; }
 
-  // Cuts and removes files until at most `room` bytes are left. `moments` are times whose files are worth keeping
-  // whole, the most valued first. Openings without their events may take `room_for_openings`.
-  void Shrink(std::uint64_t room, std::uint64_t room_for_openings, std::span<const std::uint64_t> moments);
+  // Cuts and removes files until at most `room` bytes are left. `key_times` are times whose files are worth keeping
+  // whole, the most valued first. Preambles without their events may take `room_for_preambles`.
+  void Shrink(std::uint64_t room, std::uint64_t room_for_preambles, std::span<const std::uint64_t> key_times);
 
   // Renames the files, and overwrites `patch` at `offset` in each.
   void ChangeRole(bool worker, std::uint64_t offset, std::string_view patch);
@@ -37,12 +38,12 @@ class Series {
     bool cut;
     std::uint64_t start_time;
     std::uint64_t end_time;
-    std::uint64_t opening_size;
+    std::uint64_t preamble_size;
     std::uint64_t size;
   };
 
-  Entry* LeastValuedWhole(std::span<const std::uint64_t> moments);
-  Entry* MostCrowdedOpening();
+  Entry* LeastValuedWhole(std::span<const std::uint64_t> key_times);
+  Entry* MostCrowdedPreamble();
   void Cut(Entry& file);
 
   Path stem_;

@@ -43,7 +43,7 @@ foreach sanitizer, tests : {
   flags = ['-fsanitize=' + sanitizer, '-fno-sanitize-recover=all']
   sanitized = executable(
     name + '_test',
-    tests + ['heap_pages.cc', 'without_heap.cc'] + shim_core_sources + shim_state_sources,
+    tests + ['heap_pages.cc'] + shim_core_sources,
     cpp_args: flags + ['-O1', '-g1', '-Wno-maybe-uninitialized'],
     link_args: flags,
     link_with: trace_files,
@@ -60,8 +60,7 @@ benchmark(
   'shim',
   executable(
     'shim_benchmark',
-    ['shim_benchmark.cc', 'without_heap.cc'],
-    objects: libmemtrace.extract_objects(shim_state_sources),
+    'shim_benchmark.cc',
     include_directories: root_include,
     link_with: [shim_core, trace_files],
     dependencies: [dependency('benchmark'), shim_dependencies],

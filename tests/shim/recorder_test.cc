@@ -66,7 +66,7 @@ class Program {
   void FreeNewest() { Free(live_.size() - 1); }
   void Exit() { recorder_->Finish(thread_, 0, format::ExitWay::kExit); }
 
-  // Every file's opening and events are those of the model at that point.
+  // Every file's preamble and events are those of the model at that point.
   std::vector<TraceFile> CheckedFiles() const {
     std::vector<TraceFile> files = test::ReadTraceFiles(folder_.path());
     Holdings holdings;
@@ -77,7 +77,7 @@ class Program {
         holdings[event.line] += event.bytes;
         if (holdings[event.line] == 0) holdings.erase(event.line);
       }
-      EXPECT_EQ(file.opening, holdings) << "file " << file.index;
+      EXPECT_EQ(file.preamble, holdings) << "file " << file.index;
       EXPECT_LE(played + file.events.size(), events_.size());
       EXPECT_TRUE(std::equal(file.events.begin(), file.events.end(), events_.begin() + std::ptrdiff_t(played)))
           << "file " << file.index;
@@ -182,7 +182,7 @@ INSTANTIATE_TEST_SUITE_P(Seeds, RandomProgram,
                          testing::Combine(testing::Values(1U, 2U, 3U),
                                           testing::Values(WriteMode::kMapped, WriteMode::kBuffered)));
 
-TEST(Recorder, KeepsEvenlySpreadOpeningsOfALongRun) {
+TEST(Recorder, KeepsEvenlySpreadPreamblesOfALongRun) {
   Program program(4, WriteMode::kMapped, kMiB);
   program.Run(1'500'000, 20);
   const std::vector<TraceFile> files = program.CheckedFiles();

@@ -5,8 +5,8 @@
 #include <memory>
 #include <vector>
 
-#include "shim/lifecycle.h"
-#include "shim/record.h"
+#include "shim/core/lifecycle.h"
+#include "shim/core/record.h"
 #include "tests/shim/trace_files.h"
 
 namespace memtrace::shim {
@@ -79,7 +79,7 @@ void PythonStackWalk(benchmark::State& state) {
 }
 BENCHMARK(PythonStackWalk);
 
-[[gnu::noinline]] void TakeNativeStack(StepCache* cache, std::uintptr_t& top) {
+[[gnu::noinline]] void TakeNativeStack(UnwindCache* cache, std::uintptr_t& top) {
   NativeStack stack;
   if (cache != nullptr && cache->Walk(CallerRegisters(), top, stack)) return;
   top = Unwind(stack);
@@ -94,7 +94,7 @@ BENCHMARK(PythonStackWalk);
     return;
   }
   if (!LoadUnwinder()) return state.SkipWithError("libunwind.so.8 could not be loaded");
-  StepCache cache;
+  UnwindCache cache;
   std::uintptr_t top = 0;
   for ([[maybe_unused]] auto iteration : state) TakeNativeStack(remember_steps ? &cache : nullptr, top);
 }

@@ -6,8 +6,7 @@
 #include <thread>
 #include <vector>
 
-#include "shim/lifecycle.h"
-#include "shim/record.h"
+#include "shim/core/record.h"
 #include "tests/shim/trace_files.h"
 
 namespace memtrace::shim {

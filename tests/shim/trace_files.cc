@@ -53,15 +53,15 @@ class Player {
         if (at(1) == 1) file_.losses.push_back(row.at(2));
         break;
       case 30:
-        (opened_ ? file_.exit_totals : file_.opening_totals)[{at(1), at(2)}] = {size_at(3), size_at(4), size_at(6),
-                                                                                size_at(7)};
+        (opened_ ? file_.exit_totals : file_.preamble_totals)[{at(1), at(2)}] = {size_at(3), size_at(4), size_at(6),
+                                                                                 size_at(7)};
         break;
       case 31:
-        file_.opening[Occupy(at(1), at(2), at(3)).line] += size_at(2);
+        file_.preamble[Occupy(at(1), at(2), at(3)).line] += size_at(2);
         break;
       case 32:
         groups_[at(1)] = contexts_.at(at(3));
-        file_.opening[groups_[at(1)]] += size_at(2);
+        file_.preamble[groups_[at(1)]] += size_at(2);
         break;
       case 34:
         file_.events_before = size_at(1);

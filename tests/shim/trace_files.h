@@ -49,8 +49,8 @@ struct TraceFile {
   int index = 0;
   std::string role;
   std::uint64_t events_before = 0;
-  Holdings opening;
-  TotalsByGauge opening_totals;
+  Holdings preamble;
+  TotalsByGauge preamble_totals;
   std::vector<TraceEvent> events;
   TotalsByGauge exit_totals;
   std::vector<std::string> losses;

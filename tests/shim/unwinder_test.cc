@@ -42,7 +42,7 @@ class Walker {
   }
 
  private:
-  StepCache cache_;
+  UnwindCache cache_;
   std::uintptr_t top_ = 0;
 };
 

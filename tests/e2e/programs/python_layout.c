@@ -1,4 +1,4 @@
-// Prints the fields of shim/stacks/python_layout.h as CPython's own headers have them.
+// Prints the fields of shim/abi/python_layout.h as CPython's own headers have them.
 #define Py_BUILD_CORE 1
 #include <Python.h>
 #include <frameobject.h>

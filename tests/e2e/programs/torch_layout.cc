@@ -1,4 +1,4 @@
-// Compiles, without access control, only if shim/hooks/torch_abi.h agrees with PyTorch's own headers.
+// Compiles, without access control, only if shim/abi/torch.h agrees with PyTorch's own headers.
 #include <ATen/MapAllocator.h>
 #include <ATen/ops/from_blob.h>
 #include <torch/csrc/autograd/function.h>
@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "shim/hooks/torch_abi.h"
+#include "shim/abi/torch.h"
 
 namespace ours = memtrace::shim::torch;
 using torch::autograd::Node;

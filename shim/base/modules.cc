@@ -1,4 +1,4 @@
-#include "shim/stacks/modules.h"
+#include "shim/base/modules.h"
 
 #include <elf.h>
 #include <link.h>

@@ -1,9 +1,10 @@
+// Finds the context of an event: the calling thread's stacks and autograd state, as one id in the catalog.
 #pragma once
 
 #include <bit>
 #include <cstdint>
 
-#include "shim/tracer.h"
+#include "shim/core/tracer.h"
 
 namespace memtrace::shim {
 
@@ -25,15 +26,16 @@ struct ContextRequest {
 // Taking a C++ stack can release the lock for a while.
 Id CurrentContext(const Section& section, ContextRequest request);
 
-// The rest serves the copy of that function which each allocation's path has inline.
+// The rest of this file is CurrentContext's body and what that needs, so that an allocation can have it inline.
 
 // From this size on, `auto` takes a C++ stack once for each Python stack and power of two.
 inline constexpr std::uint64_t kLargeBlock = 256 << 10;
 
-extern constinit Symbol<bool()> grad_mode_is_enabled;
+MEMTRACE_SHARED Symbol<bool()> grad_mode_is_enabled;
 
 // The context of a block that has a C++ stack of its own.
 Id ContextWithNative(const Section& section, ContextRequest request, Digest key);
+// Builds the context of a `key` that has not been seen before.
 Id FirstContext(const Section& section, ContextRequest request, Digest key, bool large);
 
 [[gnu::always_inline]] inline Id CurrentContextInline(const Section& section, ContextRequest request) {
@@ -52,8 +54,8 @@ Id FirstContext(const Section& section, ContextRequest request, Digest key, bool
           std::uint64_t{request.flags} << 16 | size_class << 24 | std::uint64_t{node.origin} << 32);
   if (node.type != nullptr) key.Add(reinterpret_cast<std::uintptr_t>(node.type)).Add(node.backward_stack);
   const bool has_python = tracer->python.AddFramesTo(key) || node.backward_stack != 0;
-  if (may_unwind && (request.native == NativeNeed::kAlways || tracer->settings.native == NativeStacks::kAlways ||
-                     !has_python)) [[unlikely]] {
+  if (may_unwind && (request.native == NativeNeed::kAlways ||
+                     CurrentSettings().native == format::NativeStacks::kAlways || !has_python)) [[unlikely]] {
     return ContextWithNative(section, request, key);
   }
   const Id context = tracer->stacks.Recall(key);

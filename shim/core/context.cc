@@ -1,7 +1,7 @@
-#include "shim/context.h"
+#include "shim/core/context.h"
 
-#include "shim/hooks/torch_abi.h"
-#include "shim/stacks/modules.h"
+#include "shim/abi/torch.h"
+#include "shim/base/modules.h"
 
 namespace memtrace::shim {
 
@@ -10,14 +10,14 @@ MEMTRACE_SYMBOL Symbol<bool()> grad_mode_is_enabled("_ZN3c108GradMode10is_enable
 namespace {
 
 [[gnu::noinline]] void CaptureNative(const Section& section, NativeStack& stack) {
-  if (tracer->steps.Walk(CallerRegisters(), this_thread.stack_top, stack)) return;
+  if (tracer->unwind_cache.Walk(CallerRegisters(), this_thread.stack_top, stack)) return;
   section.Unlocked([&stack] {
     const std::uintptr_t top = Unwind(stack);
     // A thread that switches stacks has several tops.
     const bool same_stack = this_thread.stack_top - top < kLargestStack;
     if (!same_stack) this_thread.stack_top = top;
   });
-  tracer->steps.Learn(stack);
+  tracer->unwind_cache.Learn(stack);
 }
 
 Context BuildContext(const Section& section, const ContextRequest& request) {

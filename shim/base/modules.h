@@ -1,3 +1,4 @@
+// Finds which loaded binary an address belongs to.
 #pragma once
 
 #include <cstdint>

@@ -13,16 +13,16 @@ using format::Row;
 // Shares of the size cap, as divisors.
 constexpr std::uint64_t kFirstFileShare = 8;
 constexpr std::uint64_t kFileShare = 16;
-constexpr std::uint64_t kOpeningShare = 5;
+constexpr std::uint64_t kPreambleShare = 5;
 constexpr std::uint64_t kListedBlocksShare = 32;
-constexpr std::uint64_t kOldOpeningsShare = 4;
+constexpr std::uint64_t kOldPreamblesShare = 4;
 
 constexpr std::uint64_t kBytesPerListedBlock = 48;
 constexpr std::uint64_t kMostBytesPerRow = 160;  // of those without text
 // An event that starts under a file's budget can end over it, with its definitions.
 constexpr std::uint64_t kOvershoot = 64 << 10;
 
-// Ends where the role's value starts. That has a fixed place and width, so that SetWorker can overwrite it.
+// The header up to the role's value. That value has a fixed place and width, so that SetWorker can overwrite it.
 Text<128> HeaderStart() {
   return Text<128>::Of(R"({"format":")", format::kTraceFormat, R"(","version":)", format::kTraceVersion,
                        R"(,"process":{"role":)");
@@ -63,13 +63,13 @@ void Recorder::SetWorker(bool worker) {
 
 void Recorder::OpenNextFile() {
   const KeepErrno keep;
-  // Each device's peak holds on to a file, so with many devices files are smaller.
+  // The file with each device's peak is kept whole, so with many devices each file must be smaller.
   std::uint64_t devices = 0;
   ledger_.ForEachGauge([&devices](int, Gauge gauge, const Totals&) { devices += gauge == Gauge::kTensors ? 1 : 0; });
   const std::uint32_t index = series_.next_index();
   const std::uint64_t body = max_size_ / (index == 0 ? kFirstFileShare : std::max(kFileShare, devices * 4));
-  const std::uint64_t opening = max_size_ / kOpeningShare;
-  if (index != 0) MakeRoomFor(std::min(opening, MostOpeningBytes()) + body + kOvershoot);
+  const std::uint64_t preamble = max_size_ / kPreambleShare;
+  if (index != 0) MakeRoomFor(std::min(preamble, MostPreambleBytes()) + body + kOvershoot);
 
   const std::uint64_t time = clock_.Now();
   if (index == 0) first_time_ = time;
@@ -86,39 +86,39 @@ void Recorder::OpenNextFile() {
   if (!output_.is_open()) return;
   catalog_.BeginFile();
   thread_ = 0;
-  WriteOpening(opening);
+  WritePreamble(preamble);
   if (!series_.Add(time, output_.size())) output_.Fail(path.view(), ENOMEM);
   output_.Flush();
   output_.SetBudget(output_.size() + body);
 }
 
 void Recorder::MakeRoomFor(std::uint64_t size) {
-  PageVector<std::uint64_t> moments;
+  PageVector<std::uint64_t> key_times;
   const auto add_peaks = [&](auto wanted) {
     ledger_.ForEachGauge([&](int, Gauge gauge, const Totals& totals) {
-      if (wanted(gauge)) moments.Push(totals.peak_time);
+      if (wanted(gauge)) key_times.Push(totals.peak_time);
     });
   };
   add_peaks([](Gauge gauge) { return gauge == Gauge::kTensors; });
   add_peaks([](Gauge gauge) { return gauge == Gauge::kGated; });
   if (!ooms_.empty()) {
-    moments.Push(counts_.last_oom_time);
-    moments.Push(ooms_[0].time);
+    key_times.Push(counts_.last_oom_time);
+    key_times.Push(ooms_[0].time);
   }
-  moments.Push(first_time_);
+  key_times.Push(first_time_);
   add_peaks([](Gauge gauge) { return gauge > Gauge::kGated; });
   series_.SetNewestSize(output_.size() + (2 * kPageSize));
-  series_.Shrink(max_size_ - size, max_size_ / kOldOpeningsShare, moments);
+  series_.Shrink(max_size_ - size, max_size_ / kOldPreamblesShare, key_times);
 }
 
-std::uint64_t Recorder::MostOpeningBytes() const {
+std::uint64_t Recorder::MostPreambleBytes() const {
   const std::uint64_t rows =
       ledger_.count() + ooms_.size() + mapped_parameters_.size() + latest_memory_.size() + kDeviceCount;
   return process_.size() + catalog_.MostDefinitionBytes() + (rows * kMostBytesPerRow) + (notes_.size() * sizeof(Note)) +
          (regions_.size() * sizeof(Region));
 }
 
-void Recorder::WriteOpening(std::uint64_t budget) {
+void Recorder::WritePreamble(std::uint64_t budget) {
   for (const Note& note : notes_) WriteNote(note);
   WriteTotals();
   for (const Region& region : regions_) {
@@ -146,7 +146,7 @@ void Recorder::WriteEarlierMemory() {
     const MemorySample& sample = memory.sample;
     output_.Write<Row::kEarlierMemory>(AgeOf(memory.time), sample.anonymous, sample.file, sample.shared,
                                        sample.rss_peak, sample.private_bytes, sample.malloc_used, sample.malloc_free,
-                                       sample.limit, memory.own_bytes, memory.gated_bytes);
+                                       sample.limit, memory.own_bytes, memory.own_tensor_bytes);
   }
 }
 

@@ -1,4 +1,4 @@
-#include "shim/lifecycle.h"
+#include "shim/core/lifecycle.h"
 
 #include <pthread.h>
 #include <sys/syscall.h>
@@ -7,17 +7,19 @@
 #include <cstdlib>
 #include <limits>
 
+#include "shim/abi/torch.h"
+#include "shim/base/modules.h"
 #include "shim/base/notice.h"
-#include "shim/hooks/heap.h"
 #include "shim/process/messages.h"
 #include "shim/process/retire.h"
 #include "shim/process/role.h"
-#include "shim/stacks/modules.h"
 
 namespace memtrace::shim {
 
 constinit thread_local ThreadState this_thread;
 constinit Immortal<Tracer> tracer;
+constinit Settings current_settings;
+constinit HeapSampling heap_sampling;
 
 void Section::IntroduceThread() {
   this_thread.id = static_cast<std::uint32_t>(syscall(SYS_gettid));
@@ -56,7 +58,7 @@ void AfterFork() {
 void AfterForkInChild() {
   const KeepErrno keep;
   this_thread.id = 0;
-  tracer->recorder.Disinherit();
+  tracer->recorder.ForgetParent();
   tracer->identity.AfterFork();
   tracer->sampler.AfterFork();
   tracer->progress = {};
@@ -67,16 +69,17 @@ void AfterForkInChild() {
 
 void Initialize(bool before_threads) {
   if (std::exchange(tracer->initialized, true)) return;
-  tracer->settings = ReadSettings(before_threads);
-  tracer->identity.Capture(tracer->settings, before_threads);
+  current_settings = ReadSettings(before_threads);
+  tracer->identity.Capture(CurrentSettings(), before_threads);
   tracer->stacks.SetFolder(tracer->identity.folder());
   is_single_threaded = static_cast<const char*>(FindSymbol("__libc_single_threaded").address);
   pthread_atfork(BeforeFork, AfterFork, AfterForkInChild);
   // Registered before the program's own handlers, so it runs after them.
   on_exit([](int status, void*) { FinishTrace(status, format::ExitWay::kExit); }, nullptr);
-  if (tracer->settings.heap) {
+  if (CurrentSettings().heap) {
     tracer->python.Attach(OnCodeDeath);
-    StartHeapSampling();
+    heap_sampling.malloc = ModuleOf(FindSymbol("malloc").address).Holds(&heap_sampling);
+    heap_sampling.mmap = heap_sampling.malloc && UsesGlibcMalloc();
   }
 }
 
@@ -104,10 +107,11 @@ void NoteWhatCannotBeSeen(Recorder& recorder) {
   if (unwinder_is_missing) {
     tell(
         "C++ stacks are missing: libunwind.so.8 could not be loaded. Install libunwind, or set MEMTRACE_NATIVE=never.");
-  } else if (unwinder_lost_in_fork && (tracer->settings.native == NativeStacks::kAlways || !python.readable())) {
+  } else if (unwinder_lost_in_fork &&
+             (CurrentSettings().native == format::NativeStacks::kAlways || !python.readable())) {
     tell("C++ stacks are missing in a process forked from one with threads, where taking them can hang.");
   }
-  if (tracer->settings.heap && !CanSampleHeap()) {
+  if (CurrentSettings().heap && !heap_sampling.malloc) {
     tell("The heap is not sampled: another malloc comes before memtrace. Put libmemtrace.so first in LD_PRELOAD.");
   }
 }
@@ -116,20 +120,21 @@ void OpenTrace(Recorder& recorder, bool worker) {
   const Identity& identity = tracer->identity;
   const Path& folder = identity.run_folder();
   if (!MakeFolders(folder.view())) recorder.output().Fail(folder.view(), errno);
-  if (worker) RetireWorkers(folder, identity.host(), tracer->settings.max_size);
+  if (worker) RetireWorkers(folder, identity.host(), CurrentSettings().max_size);
   const WriteMode mode = SafeWriteMode(folder.c_str());
   PageVector<char> process;
-  identity.Describe(tracer->settings, tracer->python.version(), mode == WriteMode::kMapped ? "mapped" : "buffered",
+  identity.Describe(CurrentSettings(), tracer->python.version(), mode == WriteMode::kMapped ? "mapped" : "buffered",
                     process);
   recorder.Start({.stem = Path::Of(folder, '/', identity.Id()).view(),
                   .process = {process.begin(), process.size()},
                   .worker = worker,
                   .mode = mode,
-                  .max_size = tracer->settings.max_size});
+                  .max_size = CurrentSettings().max_size});
   NoteWhatCannotBeSeen(recorder);
 }
 
-// Python's import has set up the main thread's count, so there the call only reads it.
+// On a thread that has not used it yet, at::get_num_threads sets up the thread pool, which could change the program.
+// `import torch` or a backward call has done that on the main thread, so there the call only reads the count.
 void NoteThreadCount(const Section& section) {
   const auto read = get_num_threads.IfResolved();
   const bool set_up = tracer->python.present() || tracer->progress.backward_has_run;
@@ -152,7 +157,12 @@ void AttachTorch(const void* in_library) {
   tracer->python.Attach(OnCodeDeath);
   tracer->identity.FindTorch(ModuleOf(in_library).path, tracer->python.version());
   tracer->sampler.FindMalloc();
-  if (tracer->settings.native != NativeStacks::kNever) {
+  torch::OnUnknownLayout([] {
+    RecordProblem(Severity::kUnseen,
+                  "This PyTorch's tensors have an unknown layout, so borrowed storage is missing, and parameters and "
+                  "saved activations are not marked.");
+  });
+  if (CurrentSettings().native != format::NativeStacks::kNever) {
     tracer->can_unwind = LoadUnwinder();
     unwinder_is_missing = !tracer->can_unwind;
   }
@@ -199,7 +209,7 @@ void NoteShutdownSlow(const Section& section) {
 }
 
 void FinishTrace(int status, format::ExitWay way) {
-  // The child of vfork shares the parent's memory.
+  // The child of vfork shares its parent's memory, and must not close its parent's trace.
   if (!tracer->initialized || getpid() != tracer->identity.pid()) return;
   const Section section;
   if (!section || !section.recorder().started()) return;
@@ -207,7 +217,7 @@ void FinishTrace(int status, format::ExitWay way) {
   // _exit may come from a signal handler that interrupted malloc.
   SampleMemory(section, way == format::ExitWay::kExit ? Sampling::kEverything : Sampling::kWithoutMalloc);
   recorder.Finish(section.thread(), status & 0xff, way);
-  if (tracer->settings.quiet || recorder.series().worker() || tracer->identity.forked()) return;
+  if (CurrentSettings().quiet || recorder.series().worker() || tracer->identity.forked()) return;
   const Message message = DescribeExit(recorder, tracer->identity);
   section.Unlocked([&message] { Print(message.view()); });
 }

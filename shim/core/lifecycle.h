@@ -1,12 +1,10 @@
-// The life of a traced process: loading, meeting PyTorch, the first tensor, fork and exit.
+// The life of a traced process: loading, meeting PyTorch, the first tensor, fork and exit. AttachTorch and FinishTrace
+// are part of it, and are declared in record.h because hooks call them.
 #pragma once
 
-#include "shim/tracer.h"
+#include "shim/core/tracer.h"
 
 namespace memtrace::shim {
-
-// Called when libc10 registers its first allocator. `in_library` is an address inside libc10.
-void AttachTorch(const void* in_library);
 
 // Starts the trace if there is none yet. `context`, which may be 0, helps to tell a worker from a main process.
 void StartTraceSlow(const Section& section, Id context);
@@ -26,7 +24,5 @@ inline void NoteShutdown(const Section& section) {
     NoteShutdownSlow(section);
   }
 }
-
-void FinishTrace(int status, format::ExitWay way);
 
 }  // namespace memtrace::shim

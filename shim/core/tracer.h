@@ -1,4 +1,4 @@
-// The shim's state, and the only way in to it.
+// The process's one tracer, and the lock that guards it. Only core/ includes this: hooks go through record.h.
 #pragma once
 
 #include <atomic>
@@ -6,22 +6,16 @@
 
 #include "shim/base/lock.h"
 #include "shim/base/pages.h"
+#include "shim/core/record.h"
+#include "shim/core/record_graph.h"
 #include "shim/process/identity.h"
 #include "shim/process/memory_sampler.h"
-#include "shim/process/settings.h"
 #include "shim/stacks/python.h"
 #include "shim/stacks/stack_builder.h"
 #include "shim/stacks/unwinder.h"
 #include "shim/trace/recorder.h"
 
 namespace memtrace::shim {
-
-// The autograd node that a thread is running.
-struct RunningNode {
-  const void* type = nullptr;  // its virtual table
-  Id origin = 0;               // the stack that made it
-  Id backward_stack = 0;       // of the backward() call, if that was on another thread
-};
 
 // Trivial, so that it needs no constructor or destructor and works at any point of a thread's life.
 struct ThreadState {
@@ -40,14 +34,19 @@ struct Progress {
   bool role_is_settled = false;
   bool shutdown_is_recorded = false;
   bool backward_has_run = false;
-  Id newest_context = 0;  // that was searched for a clue to the role
+  Id newest_context = 0;  // the newest whose stack was searched for a clue to the role
   int ooms_shown = 0;
   std::uint64_t last_oom_shown = 0;
   int threads = 0;
 };
 
-// Written before the program's first tensor and then read freely: `settings`, `identity`, `python`, and the flags.
-// The rest belongs to `lock`, but see MemorySampler.
+struct OpenMapping {
+  const void* address;
+  Gauge gauge;
+};
+
+// `identity`, `python` and the two flags are written before the program's first tensor, and then read without the lock.
+// `sampler` belongs to the thread that set `progress.sampling`. The rest belongs to `lock`.
 struct Tracer {
   SpinLock lock;
   bool initialized = false;
@@ -56,13 +55,13 @@ struct Tracer {
   Python python;
   StackBuilder stacks;
   Recorder recorder;
-  StepCache steps;
+  UnwindCache unwind_cache;
   FlatMap<std::uint64_t, std::uint64_t> borrowers;  // how many storages wrap each address
+  FlatMap<std::uint64_t, OpenMapping> mappings;     // by owner
   MemorySampler sampler;
-  Settings settings;
   Identity identity;
 };
-extern constinit Immortal<Tracer> tracer;
+MEMTRACE_SHARED Immortal<Tracer> tracer;
 
 // Holds the lock and keeps errno. It is false, and holds nothing, if the thread is already inside memtrace: in a signal
 // handler, say, or in a malloc that libunwind made. Functions that need the lock take one as proof.

@@ -1,17 +1,17 @@
-#include "shim/hooks/torch_abi.h"
+#include "shim/abi/torch.h"
 
 #include <atomic>
-
-#include "shim/record.h"
 
 namespace memtrace::shim::torch {
 namespace {
 
+// Each attempt costs several system calls.
 constexpr int kMostAttempts = 100;
 
 // One of kBaseSizes, or 0 until it is known.
 constinit std::atomic<std::size_t> base_size{0};
 constinit std::atomic<int> attempts{0};
+void (*on_unknown_layout)() = nullptr;
 
 bool IsStorageImpl(std::uintptr_t object) {
   const std::uintptr_t virtual_table = ReadWordIfMapped(object).value_or(0);
@@ -20,22 +20,20 @@ bool IsStorageImpl(std::uintptr_t object) {
   return ReadWordIfMapped(name) && TypeNameOf(reinterpret_cast<const void*>(virtual_table)) == "N3c1011StorageImplE";
 }
 
-// A tensor without a storage teaches nothing.
+// Finds the offset at which this tensor points to a StorageImpl. One without a storage does not count as an attempt.
 [[gnu::noinline]] std::size_t LearnBaseSize(const void* tensor_impl) {
   if (attempts.load(std::memory_order_relaxed) >= kMostAttempts) return 0;
   for (const std::size_t size : kBaseSizes) {
     if (IsStorageImpl(Load<std::uintptr_t>(tensor_impl, size))) return base_size = size;
     if (Load<std::uintptr_t>(tensor_impl, size) == 0) return 0;
   }
-  if (++attempts == kMostAttempts) {
-    RecordProblem(format::Severity::kUnseen,
-                  "This PyTorch's tensors have an unknown layout, so borrowed storage is missing, and parameters and "
-                  "saved activations are not marked.");
-  }
+  if (++attempts == kMostAttempts && on_unknown_layout != nullptr) on_unknown_layout();
   return 0;
 }
 
 }  // namespace
+
+void OnUnknownLayout(void (*listener)()) { on_unknown_layout = listener; }
 
 Storage* StorageOf(const void* tensor_impl) {
   std::size_t offset = base_size.load(std::memory_order_relaxed);

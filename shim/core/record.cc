@@ -1,10 +1,10 @@
-#include "shim/record.h"
+#include "shim/core/record.h"
 
 #include "shim/base/notice.h"
-#include "shim/context.h"
-#include "shim/lifecycle.h"
+#include "shim/core/context.h"
+#include "shim/core/lifecycle.h"
+#include "shim/core/tracer.h"
 #include "shim/process/messages.h"
-#include "shim/tracer.h"
 
 namespace memtrace::shim {
 namespace {
@@ -17,11 +17,12 @@ constexpr std::uint64_t kOomSilence = 60 * kSecond;
 bool IsDevice(int device) { return device >= format::kCpuDevice && device < format::kMaxCudaDevices; }
 
 bool Fits(const Section& section, std::uint64_t size) {
-  const std::optional<std::uint64_t>& limit = tracer->settings.limit;
+  const std::optional<std::uint64_t>& limit = CurrentSettings().limit;
   return !limit || section.recorder().ledger().TotalsOf(format::kCpuDevice, Gauge::kTensors).live + size <= *limit;
 }
 
-// `admit(section)` has the last word, in the same hold of the lock. Returns false if it refused.
+// Records the block if `admit(section)` agrees, and returns false if it does not. The lock is held from that decision
+// to the record, so no other thread can come between them.
 template <typename Admit>
 [[gnu::always_inline]] inline bool Record(const BlockInfo& info, std::uint8_t flags, std::uint64_t identity,
                                           Admit admit) {
@@ -65,6 +66,37 @@ void RecordShared(Kind kind, const void* address, std::uint64_t size, std::uint6
   Record({reinterpret_cast<std::uintptr_t>(address), size, format::kCpuDevice, kind}, 0, identity);
 }
 
+void RecordMappingOwner(const void* owner, Gauge gauge, const void* address) {
+  if (const Section section; section)
+    tracer->mappings.Insert(reinterpret_cast<std::uintptr_t>(owner), {address, gauge});
+}
+
+void RecordMappingClosed(const void* owner) {
+  const auto key = reinterpret_cast<std::uintptr_t>(owner);
+  OpenMapping mapping{};
+  if (const Section section; section) {
+    if (const OpenMapping* found = tracer->mappings.Find(key)) mapping = *found;
+    tracer->mappings.Erase(key);
+  }
+  if (mapping.address != nullptr) RecordFree(mapping.gauge, mapping.address);
+}
+
+bool RecordHeapSample(const void* address, std::uint64_t size) {
+  const Section section;
+  if (!section) return false;
+  // A C++ stack takes the loader's lock, and malloc's caller may hold any lock. So one is taken only without Python.
+  const NativeNeed native = tracer->python.readable() ? NativeNeed::kNone : NativeNeed::kBlock;
+  const Id context = CurrentContext(section, {.kind = Kind::kHeapSample, .native = native});
+  section.recorder().Alloc(
+      section.thread(), context,
+      {.address = reinterpret_cast<std::uintptr_t>(address), .size = size, .kind = Kind::kHeapSample});
+  return true;
+}
+
+void WaitForFrameReaders() {
+  if (tracer->python.IsShuttingDown()) const Section readers_hold_the_lock;
+}
+
 void RecordBorrow(int device, const void* address, std::uint64_t size) {
   const auto key = reinterpret_cast<std::uintptr_t>(address);
   Record({key, size, device, Kind::kBorrowed}, 0, 0, [&](const Section& section) {
@@ -93,7 +125,7 @@ void RecordReturn(const void* address) {
 }
 
 bool FitsCpuLimit(std::uint64_t size) {
-  if (!tracer->settings.limit || size == 0) return true;
+  if (!CurrentSettings().limit || size == 0) return true;
   const Section section;
   return !section || Fits(section, size);
 }
@@ -121,7 +153,8 @@ void RecordOom(const Oom& reported) {
   SampleMemory(section, Sampling::kWhatIsDue);
   recorder.OutOfMemory(section.thread(), context, oom);
 
-  // A search for a batch size fails many times on purpose, and the error that ends a job comes hours later.
+  // A search for a batch size fails many times on purpose, so only the first few are printed. Printing resumes after a
+  // quiet minute, since the error that ends the job may come hours later.
   Progress& progress = tracer->progress;
   if (recorder.last_time() - progress.last_oom_shown > kOomSilence) progress.ooms_shown = 0;
   if (context == 0 || progress.ooms_shown == kOomsShownInARow) return;
@@ -176,7 +209,7 @@ PageVector<BlockInfo> LiveBlocks(int device) {
 std::string_view DescribeSite(std::uint32_t context, PageVector<char>& buffer) {
   buffer.Clear();
   if (const Section section; section && context != 0) {
-    buffer.Append(SiteName(section.recorder().catalog(), context, tracer->identity.folder()).view());
+    buffer.Append(SiteName(section.recorder().catalog(), context, tracer->identity).view());
   }
   return {buffer.begin(), buffer.size()};
 }

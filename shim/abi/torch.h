@@ -74,4 +74,7 @@ inline std::string_view TypeNameOf(const void* virtual_table) {
 // The storage of a TensorImpl. Null if it has none, or if its layout is not a known one.
 Storage* StorageOf(const void* tensor_impl);
 
+// `listener` is called once if StorageOf gives up on the layout. Set it before the first tensor.
+void OnUnknownLayout(void (*listener)());
+
 }  // namespace memtrace::shim::torch

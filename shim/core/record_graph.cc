@@ -1,0 +1,184 @@
+#include "shim/core/record_graph.h"
+
+#include <algorithm>
+
+#include "shim/abi/torch.h"
+#include "shim/core/context.h"
+#include "shim/core/lifecycle.h"
+
+namespace memtrace::shim {
+
+constinit thread_local graph_internal::ThreadGraph graph_internal::graph;
+
+namespace {
+
+using graph_internal::graph;
+
+MEMTRACE_SYMBOL Symbol<std::uint64_t()> current_torch_thread("_ZN2at14RecordFunction15currentThreadIdEv");
+
+// The latest nodes, in a ring. In a larger graph the oldest lose their forward line.
+class NodeRing {
+ public:
+  struct Entry {
+    std::uint32_t tag;
+    Id context;
+    std::uint64_t time;
+  };
+
+  void Add(NodeName name, Id context, std::uint64_t time) {
+    if (entries_.empty() && !entries_.Resize(kSize)) return;
+    entries_[Place(name) % kSize] = {Tag(name), context, time};
+  }
+
+  const Entry* Find(NodeName name) const {
+    if (entries_.empty()) return nullptr;
+    const Entry& entry = entries_[Place(name) % kSize];
+    return entry.context != 0 && entry.tag == Tag(name) ? &entry : nullptr;
+  }
+
+ private:
+  static constexpr std::size_t kSize = 1 << 17;
+
+  static std::uint64_t Place(NodeName name) { return name.sequence + Mix(name.thread); }
+  static std::uint32_t Tag(NodeName name) { return static_cast<std::uint32_t>(Place(name) / kSize); }
+
+  PageVector<Entry> entries_;
+};
+
+// The last two times that a context made nodes. One operator can make several in a row, which count as one visit.
+// Sequence numbers here are one higher than PyTorch's, so that 0 means none.
+struct Visits {
+  std::uint64_t thread;
+  std::uint64_t end_of_latest;
+  std::uint64_t end_of_previous;
+};
+
+struct RunningTask {
+  const void* task;
+  Id stack;
+};
+
+// Belongs to the lock.
+struct Graphs {
+  NodeRing nodes;
+  PageVector<Visits> visits;  // by context
+  PageVector<RunningTask> tasks;
+};
+constinit Immortal<Graphs> graphs;
+
+RunningNode DescribeNode(const void* task, const void* type, NodeName name) {
+  RunningNode running{.type = type, .backward_stack = this_thread.node.backward_stack};
+  const Section section;
+  if (!section) return running;
+  if (const NodeRing::Entry* made = graphs->nodes.Find(name)) {
+    running.origin = section.recorder().catalog().ContextOf(made->context).stack;
+  }
+  // A thread that waits inside a nested backward() has that call among its own frames.
+  if (graph.own_task == nullptr) {
+    const RunningTask* caller = std::ranges::find(graphs->tasks, task, &RunningTask::task);
+    running.backward_stack = caller != graphs->tasks.end() ? caller->stack : 0;
+  }
+  return running;
+}
+
+// Calls `use(recorder, address, size)` under the lock.
+template <typename Use>
+void WithStorage(const void* tensor_impl, Use use) {
+  const torch::Storage* storage = torch::StorageOf(tensor_impl);
+  if (storage == nullptr || storage->pointer.data == nullptr) return;
+  if (const Section section; section) {
+    use(section.recorder(), reinterpret_cast<std::uintptr_t>(storage->pointer.data), storage->size);
+  }
+}
+
+}  // namespace
+
+[[gnu::hot]] void RecordNode(std::uint64_t sequence) {
+  if (graph.torch_thread == 0 && current_torch_thread.IfResolved() != nullptr)
+    graph.torch_thread = current_torch_thread();
+  const Section section;
+  if (!section) return;
+  const Id context = CurrentContext(section, {});
+  graph.carry_before = 0;
+  if (context == 0 || (context >= graphs->visits.size() && !graphs->visits.Resize(context + 1))) return;
+  graphs->nodes.Add({graph.torch_thread, sequence}, context, section.recorder().last_time());
+  Visits& visits = graphs->visits[context];
+  if (visits.thread != graph.torch_thread) visits = {graph.torch_thread, 0, 0};
+  if (context != graph.last_context) visits.end_of_previous = visits.end_of_latest;
+  visits.end_of_latest = sequence + 1;
+  graph.last_context = context;
+  graph.carry_before = visits.end_of_previous;
+}
+
+void graph_internal::RecordCarry(NodeName input) {
+  const Section section;
+  if (!section) return;
+  // A custom function collects its inputs before it makes its node, so the newest node may be another line's.
+  if (CurrentContext(section, {}) != graph.last_context) return;
+  graph.carry_before = 0;
+  if (const NodeRing::Entry* node = graphs->nodes.Find(input)) {
+    section.recorder().Carry(section.thread(), graph.last_context, node->time);
+  }
+}
+
+[[gnu::hot]] void RecordSaved(const void* tensor_impl) {
+  WithStorage(tensor_impl, [](Recorder& recorder, std::uintptr_t address, std::uint64_t /*size*/) {
+    if (Block* block = recorder.FindStorage(address)) recorder.MarkSaved(*block, graph.last_context);
+  });
+}
+
+void RecordParameter(const void* tensor_impl) {
+  WithStorage(tensor_impl, [](Recorder& recorder, std::uintptr_t address, std::uint64_t size) {
+    recorder.MarkParameter(address, size);
+  });
+}
+
+void RecordLeaf(const void* tensor_impl) {
+  if (this_thread.node.type == nullptr) RecordParameter(tensor_impl);
+}
+
+bool IsParameter(const void* tensor_impl) {
+  bool is_parameter = false;
+  WithStorage(tensor_impl, [&is_parameter](Recorder& recorder, std::uintptr_t address, std::uint64_t /*size*/) {
+    is_parameter = recorder.IsParameter(address);
+  });
+  return is_parameter;
+}
+
+bool IsMakingParameter() {
+  const Section section;
+  const Id context = section ? CurrentContext(section, {}) : 0;
+  if (context == 0) return false;
+  const Catalog& catalog = section.recorder().catalog();
+  const Id stack = catalog.ContextOf(context).stack;
+  return stack != 0 &&
+         catalog.PathOf(catalog.FrameOf(catalog.InnermostFrame(stack)).place).ends_with("/nn/parameter.py");
+}
+
+[[gnu::hot]] NodeRun::NodeRun(const void* task, const void* type, NodeName name)
+    : running_(this_thread.node, DescribeNode(task, type, name)) {}
+
+BackwardCall::BackwardCall(const void* task) : own_task_(graph.own_task, task) {
+  graph.last_context = 0;
+  const Section section;
+  if (!section) return;
+  const Id context = CurrentContext(section, {});
+  graphs->tasks.Push({task, context != 0 ? section.recorder().catalog().ContextOf(context).stack : 0});
+  StartTrace(section, context);
+  section.recorder().BeginBackward(section.thread(), context, /*nested=*/this_thread.node.type != nullptr);
+  // Memory samples are dense only at first, and building the model has used that time up. They matter most in the
+  // training loop, so the first backward call makes them dense again.
+  if (!std::exchange(tracer->progress.backward_has_run, true) && !tracer->progress.sampling) {
+    tracer->sampler.RenewCredit();
+  }
+}
+
+BackwardCall::~BackwardCall() {
+  const Section section;
+  if (!section) return;
+  RunningTask* entry = std::ranges::find(graphs->tasks, graph.own_task, &RunningTask::task);
+  if (entry != graphs->tasks.end()) graphs->tasks.Erase(entry);
+  section.recorder().Event<format::Row::kBackwardEnd>(section.thread());
+}
+
+}  // namespace memtrace::shim

@@ -1,0 +1,80 @@
+// The part of the recording interface for autograd: which line made each node, which backward() call runs it, and which
+// blocks are parameters or were saved for backward. The rules at the top of record.h hold here too.
+#pragma once
+
+#include <cstdint>
+
+#include "shim/base/scoped.h"
+
+namespace memtrace::shim {
+
+// PyTorch numbers the nodes that each thread makes in order.
+struct NodeName {
+  std::uint64_t thread;
+  std::uint64_t sequence;
+};
+
+// The calling thread has made a node.
+void RecordNode(std::uint64_t sequence);
+
+// Each of these marks the block behind a TensorImpl, if it is a known one.
+void RecordSaved(const void* tensor_impl);
+void RecordParameter(const void* tensor_impl);
+// A leaf that requires a gradient is a parameter, except in backward: checkpointing makes leaves of activations there.
+void RecordLeaf(const void* tensor_impl);
+
+bool IsParameter(const void* tensor_impl);
+// Whether the calling thread is in nn.Parameter's own code.
+bool IsMakingParameter();
+
+// The autograd node that a thread is running.
+struct RunningNode {
+  const void* type = nullptr;        // its virtual table
+  std::uint32_t origin = 0;          // the stack that made it
+  std::uint32_t backward_stack = 0;  // of the backward() call, if that was on another thread
+};
+
+// Lasts while the engine runs one node of `task`. `type` is the node's virtual table.
+class NodeRun {
+ public:
+  NodeRun(const void* task, const void* type, NodeName name);
+
+ private:
+  Scoped<RunningNode> running_;
+};
+
+// Lasts for one call of backward() or grad().
+class BackwardCall {
+ public:
+  explicit BackwardCall(const void* task);
+  BackwardCall(const BackwardCall&) = delete;
+  BackwardCall& operator=(const BackwardCall&) = delete;
+  ~BackwardCall();
+
+ private:
+  Scoped<const void*> own_task_;
+};
+
+namespace graph_internal {
+
+struct ThreadGraph {
+  std::uint64_t torch_thread = 0;
+  std::uint32_t last_context = 0;  // of the newest node
+  // An input with a lower sequence number was made in the previous turn of the newest node's loop, or earlier.
+  std::uint64_t carry_before = 0;
+  const void* own_task = nullptr;  // of the innermost backward() call on this thread
+};
+extern constinit thread_local ThreadGraph graph;
+
+void RecordCarry(NodeName input);
+
+}  // namespace graph_internal
+
+// The newest node takes an input from this one. If that is from an earlier turn of a loop, the graph is being carried
+// round the loop, which is recorded. Inline, since it is called for every input and nearly always does nothing.
+inline void RecordNodeInput(NodeName input) {
+  using graph_internal::graph;
+  if (input.sequence < graph.carry_before && input.thread == graph.torch_thread) graph_internal::RecordCarry(input);
+}
+
+}  // namespace memtrace::shim

@@ -1,0 +1,49 @@
+// The marks that a program makes itself: steps and regions.
+#include <algorithm>
+
+#include "shim/core/context.h"
+#include "shim/core/lifecycle.h"
+#include "shim/core/record.h"
+
+namespace memtrace::shim {
+namespace {
+
+// A mark that comes before the first tensor starts the trace.
+bool Start(const Section& section) {
+  if (section) StartTrace(section, tracer->python.readable() ? CurrentContext(section, {}) : 0);
+  return section && section.recorder().started();
+}
+
+}  // namespace
+
+void RecordStepMark() {
+  if (const Section section; Start(section)) section.recorder().MarkStep(section.thread());
+}
+
+std::uint64_t RecordRegionBegin(std::string_view name) {
+  const Section section;
+  return Start(section) ? section.recorder().BeginRegion(section.thread(), name) : 0;
+}
+
+std::size_t RecordRegionEnd(std::uint64_t number, std::span<RegionPeak> peaks) {
+  const Section section;
+  const std::optional<Region> region = section ? section.recorder().EndRegion(section.thread(), number) : std::nullopt;
+  std::size_t count = 0;
+  for (std::size_t device = 0; region && device < kDeviceCount && count < peaks.size(); ++device) {
+    const Region::Levels& level = region->levels[device];
+    if (level.peak != 0) peaks[count++] = {DeviceAt(device), level.start, level.peak, level.own_peak};
+  }
+  return count;
+}
+
+std::size_t FlushAndNameTrace(std::span<char> buffer) {
+  const Section section;
+  if (!section) return 0;
+  section.recorder().output().Flush();
+  if (!section.recorder().output().is_open()) return 0;
+  const Path prefix = section.recorder().series().Prefix();
+  if (!buffer.empty()) *std::ranges::copy(Head(prefix.view(), buffer.size() - 1), buffer.begin()).out = 0;
+  return prefix.view().size();
+}
+
+}  // namespace memtrace::shim
