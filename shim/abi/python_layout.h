@@ -33,13 +33,14 @@ struct PythonLayout {
   std::size_t wide_data;
 };
 
-inline constexpr std::array<PythonLayout, 6> kPythonLayouts = {{
+inline constexpr std::array<PythonLayout, 7> kPythonLayouts = {{
     {9, 24, kAbsent, 32, 24, 104, kAbsent, kAbsent, 40, 104, 112, kAbsent, 120, kAbsent, 176, 48, 72},
     {10, 24, kAbsent, 32, 24, 96, kAbsent, kAbsent, 40, 104, 112, kAbsent, 120, kAbsent, 176, 48, 72},
     {11, 56, 8, 32, 48, 56, 69, 68, 72, 112, 120, 128, 136, 168, 184, 48, 72},
     {12, 56, 0, 0, 8, 56, 70, kAbsent, 68, 112, 120, 128, 136, 176, 192, 40, 56},
     {13, 72, kAbsent, 0, 8, 56, 70, kAbsent, 68, 112, 120, 128, 136, 184, 200, 40, 56},
     {14, 72, kAbsent, 0, 8, 56, 74, kAbsent, 68, 112, 120, 128, 136, 192, 208, 40, 56},
+    {15, 72, kAbsent, 0, 8, 56, 74, kAbsent, 68, 112, 120, 128, 136, 192, 208, 40, 56},
 }};
 
 // The same in every version.
