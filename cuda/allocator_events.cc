@@ -52,7 +52,7 @@ Owner OwnerOfAllocatorMalloc(const void* call_site, std::uint64_t size, bool suc
 
 namespace memtrace::shim::cuda_listener {
 
-void OnCachedAlloc(int device, std::uint64_t reserved) {
+void OnCachedAlloc(int device, std::uint64_t /*allocated*/, std::uint64_t reserved) {
   if (cuda::InForkedChild()) return;
   cuda::StopTracingInForks();
   if (cuda::unconfirmed_site != nullptr) cuda::segment_site = std::exchange(cuda::unconfirmed_site, nullptr);

@@ -42,7 +42,7 @@ struct Field {
 };
 
 // The most elements that a known row has, its number included.
-inline constexpr std::size_t kMostRowElements = 12;
+inline constexpr std::size_t kMostRowElements = 16;
 
 struct RowLayout {
   constexpr RowLayout(Row row_number, std::string_view row_name, RowSection row_section,
@@ -73,6 +73,8 @@ struct RowLayout {
 inline constexpr int kFirstSkippableRow = 40;
 inline constexpr int kRowNumberLimit = 100;  // the writer spells two digits
 
+inline constexpr Row kPlacementRow{60};
+
 inline constexpr auto kRows = [] {
   using enum RowSection;
   using enum FieldType;
@@ -80,6 +82,8 @@ inline constexpr auto kRows = [] {
   const Field device("device", kDevice);
   const auto text = [](const char* name) { return Field(name, kText); };
   const auto figure = [](const char* name) { return Field(name, kCountOrUnknown); };
+  const auto optional = [](const char* name) { return Field(name, kCount, kOptional); };
+  const Field driver_refused("driver_refused", kCountOrUnknown, kOptional);
   // clang-format off
   return std::to_array<RowLayout>({
       {Row::kAlloc, "allocation", kEvent, {"dt", "slot", "size", "context", {"key", kCount, kOptional}}},
@@ -92,7 +96,8 @@ inline constexpr auto kRows = [] {
       {Row::kBackwardBegin, "backward begins", kEvent, {"dt", "context"}},
       {Row::kBackwardEnd, "backward ends", kEvent, {"dt"}},
       {Row::kOom, "out of memory", kEvent,
-       {"dt", "context", "requested", "live", "cause", figure("reserved"), figure("device_free")}},
+       {"dt", "context", "requested", "live", "cause", figure("reserved"), figure("device_free"), driver_refused,
+        optional("in_other_pools"), optional("on_other_streams"), optional("waiting"), optional("unmapped")}},
       {Row::kMemory, "process memory", kEvent,
        {"dt", figure("anon"), figure("file"), figure("shared"), figure("rss_peak"), figure("private"),
         figure("malloc_used"), figure("malloc_free"), figure("limit"), figure("own")}},
@@ -102,7 +107,8 @@ inline constexpr auto kRows = [] {
       {Row::kRegionPeak, "region peak", kEvent, {"region", device, "start", "peak", {"own_peak", kCount, kOptional}}},
       {Row::kShutdown, "shutdown", kEvent, {"dt"}},
       {Row::kExit, "exit", kEvent, {"dt", {"status", kInteger}, "way"}},
-      {Row::kDeviceMemory, "card memory", kEvent, {"dt", device, figure("used"), figure("capacity")}},
+      {Row::kDeviceMemory, "card memory", kEvent,
+       {"dt", device, figure("used"), figure("capacity"), optional("unmapped"), optional("unmapped_tensors")}},
 
       {Row::kFile, "file", kDefinition, {"file", text("path")}},
       {Row::kPythonFrame, "Python frame", kDefinition,
@@ -116,13 +122,16 @@ inline constexpr auto kRows = [] {
       {Row::kDevice, "card", kDefinition, {device, text("uuid"), text("name"), figure("capacity")}},
       {Row::kFact, "fact", kDefinition, {text("name"), {"value", kIntegerOrText}}},
       {Row::kProblem, "problem", kDefinition, {"severity", text("sentence")}},
+      {kPlacementRow, "placement", kDefinition,
+       {"context", "stream", "pool_first", "pool_second", "pool_kind", "pool_stack"}},
 
       {Row::kTotals, "totals", kPreamble,
        {device, "gauge", "live", "peak", "peak_age", "allocations", "allocated_bytes"}},
       {Row::kLive, "live block", kPreamble, {"slot", "size", "context", "age", "thread", "marks", "key", "saved_at"}},
       {Row::kLiveGroup, "live group", kPreamble, {"group", "bytes", "context", "age", "count", "marks", "youngest_age"}},
       {Row::kEarlierOom, "earlier out of memory", kPreamble,
-       {"age", "context", "requested", "live", "cause", figure("reserved"), figure("device_free"), "repeats"}},
+       {"age", "context", "requested", "live", "cause", figure("reserved"), figure("device_free"), "repeats", driver_refused,
+        optional("in_other_pools"), optional("on_other_streams"), optional("waiting"), optional("unmapped")}},
       {Row::kCounts, "counts", kPreamble, {"events", "backward_calls", "step_marks", "ooms"}},
       {Row::kOpenRegion, "open region", kPreamble, {"region", text("name"), "age"}},
       {Row::kEarlierMemory, "earlier process memory", kPreamble,

@@ -6,8 +6,8 @@
 
 namespace memtrace::shim::cuda_listener {
 
-// The caching allocator's block has been recorded. In both functions, `reserved` is PyTorch's own figure.
-void OnCachedAlloc(int device, std::uint64_t reserved);
+// The caching allocator's block has been recorded. `allocated` and `reserved` are PyTorch's own totals.
+void OnCachedAlloc(int device, std::uint64_t allocated, std::uint64_t reserved);
 
 // The caching allocator is about to throw. The listener records the OOM, since it can add the card's state.
 void OnOom(int device, std::uint64_t requested, std::uint64_t reserved);

@@ -62,6 +62,17 @@ void RecordAlloc(Kind kind, int device, const void* address, std::uint64_t size,
   Record({reinterpret_cast<std::uintptr_t>(address), size, device, kind}, flags, 0);
 }
 
+void RecordSegment(const BlockInfo& segment, const format::Placement& placement) {
+  const Section section;
+  if (!section) return;
+  NoteShutdown(section);
+  const Id context = section.recorder().catalog().InternPlaced(
+      CurrentContext(section, {segment.device, Kind::kSegment, segment.flags, NativeNeed::kBlock, segment.size}),
+      placement);
+  StartTrace(section, context);
+  section.recorder().Alloc(section.thread(), context, segment);
+}
+
 void RecordShared(Kind kind, const void* address, std::uint64_t size, std::uint64_t identity) {
   Record({reinterpret_cast<std::uintptr_t>(address), size, format::kCpuDevice, kind}, 0, identity);
 }
@@ -148,7 +159,8 @@ void RecordOom(const Oom& reported) {
   Oom oom = reported;
   oom.requested = std::min(oom.requested, format::kLargestInteger);
   Recorder& recorder = section.recorder();
-  const Id context = CurrentContext(section, {.device = oom.device, .native = NativeNeed::kAlways});
+  const Id context = recorder.catalog().InternPlaced(
+      CurrentContext(section, {.device = oom.device, .native = NativeNeed::kAlways}), oom.placement);
   StartTrace(section, context);
   SampleMemory(section, Sampling::kWhatIsDue);
   recorder.OutOfMemory(section.thread(), context, oom);
@@ -180,10 +192,11 @@ void RecordProblem(format::Severity severity, std::string_view sentence) {
   if (const Section section; section) section.recorder().AddProblem(severity, sentence);
 }
 
-void RecordDeviceMemory(int device, std::uint64_t used, std::uint64_t capacity) {
+void RecordDeviceMemory(int device, std::uint64_t used, std::uint64_t capacity, const format::Unmapped& unmapped) {
   const Section section;
-  if (section && IsDevice(device))
-    section.recorder().Event<Row::kDeviceMemory>(section.thread(), device, used, capacity);
+  if (!section || !IsDevice(device)) return;
+  section.recorder().Event<Row::kDeviceMemory>(section.thread(), device, used, capacity, unmapped.bytes,
+                                               unmapped.tensor_bytes);
 }
 
 std::optional<BlockInfo> FindBlock(Gauge gauge, const void* address) {
@@ -206,10 +219,27 @@ PageVector<BlockInfo> LiveBlocks(int device) {
   return blocks;
 }
 
+format::Placement PlacementOf(std::uint32_t context) {
+  const Section section;
+  return section ? section.recorder().catalog().PlacementOf(context) : format::Placement{};
+}
+
+std::uint32_t CurrentPythonStack() {
+  const Section section;
+  const Id context = section ? CurrentContext(section, {}) : 0;
+  return context != 0 ? section.recorder().catalog().ContextOf(context).stack : 0;
+}
+
 std::string_view DescribeSite(std::uint32_t context, PageVector<char>& buffer) {
+  Id stack = 0;
+  if (const Section section; section && context != 0) stack = section.recorder().catalog().ContextOf(context).stack;
+  return DescribeStack(stack, buffer);
+}
+
+std::string_view DescribeStack(std::uint32_t stack, PageVector<char>& buffer) {
   buffer.Clear();
-  if (const Section section; section && context != 0) {
-    buffer.Append(SiteName(section.recorder().catalog(), context, tracer->identity).view());
+  if (const Section section; section) {
+    buffer.Append(SiteName(section.recorder().catalog(), stack, tracer->identity).view());
   }
   return {buffer.begin(), buffer.size()};
 }

@@ -40,6 +40,8 @@ void FinishTrace(int status, format::ExitWay way);
 // and its first tensor may share an address. A live block with the same two is freed first.
 // `flags` are added to its context's.
 void RecordAlloc(Kind kind, int device, const void* address, std::uint64_t size, std::uint8_t flags = 0);
+// The same for a segment of a card, or a page of one.
+void RecordSegment(const BlockInfo& segment, const format::Placement& placement);
 void RecordShared(Kind kind, const void* address, std::uint64_t size, std::uint64_t identity);
 
 // Notes that the block at `address` lasts until `owner` is closed, and frees it then.
@@ -72,7 +74,7 @@ void RecordFact(std::string_view name, std::int64_t value);
 void RecordFact(std::string_view name, std::string_view value);
 void RecordProblem(format::Severity severity, std::string_view sentence);  // once per distinct sentence
 
-void RecordDeviceMemory(int device, std::uint64_t used, std::uint64_t capacity);
+void RecordDeviceMemory(int device, std::uint64_t used, std::uint64_t capacity, const format::Unmapped& unmapped = {});
 
 // The marks that a program makes through include/memtrace.h. They can come before PyTorch is loaded.
 struct RegionPeak {
@@ -96,7 +98,14 @@ std::optional<BlockInfo> FindBlock(Gauge gauge, const void* address);
 // A copy of a device's live blocks of every kind, in no order.
 PageVector<BlockInfo> LiveBlocks(int device);
 
-// "file:line" of the user's own frame in a block's context, safe for a terminal. The text lives in `buffer`.
+format::Placement PlacementOf(std::uint32_t context);
+
+// The calling thread's Python stack, as an id that lasts as long as the process. 0 if it has none.
+std::uint32_t CurrentPythonStack();
+
+// The site of a block's context or of a stack, as the report names it and safe for a terminal. The text lives in
+// `buffer`.
 std::string_view DescribeSite(std::uint32_t context, PageVector<char>& buffer);
+std::string_view DescribeStack(std::uint32_t stack, PageVector<char>& buffer);
 
 }  // namespace memtrace::shim

@@ -11,7 +11,7 @@ namespace memtrace::shim {
 constinit thread_local Reporter reporter;
 
 // NOLINTNEXTLINE(readability-identifier-naming)
-[[gnu::hot]] void Reporter::reportMemoryUsage(void* pointer, std::int64_t size, std::size_t /*total_allocated*/,
+[[gnu::hot]] void Reporter::reportMemoryUsage(void* pointer, std::int64_t size, std::size_t total_allocated,
                                               std::size_t total_reserved, torch::Device device) {
   const std::optional<int> ordinal = torch::OrdinalOf(device);
   if (!ordinal) {
@@ -20,7 +20,7 @@ constinit thread_local Reporter reporter;
     RecordFree(Gauge::kTensors, pointer);
   } else if (device.type == torch::DeviceType::kCuda) {
     RecordAlloc(Kind::kOwned, *ordinal, pointer, static_cast<std::uint64_t>(size));
-    cuda_listener::OnCachedAlloc(*ordinal, total_reserved);
+    cuda_listener::OnCachedAlloc(*ordinal, total_allocated, total_reserved);
   } else if (mapping != nullptr) {
     mapping->address = pointer;
     RecordShared(mapping->kind, pointer, static_cast<std::uint64_t>(size), mapping->identity);

@@ -9,30 +9,46 @@ namespace {
 
 constexpr std::size_t kHoldersShown = 5;
 
-// The innermost frame of the user's own code, or else the innermost of all.
-Id SiteOf(const Catalog& catalog, Id context, const Identity& identity) {
-  const Id innermost = catalog.ContextOf(context).stack;
+// Two frames, chosen as the report chooses them.
+struct Site {
+  Id frame = 0;  // the innermost of the user's own code, or else the innermost of all
+  Id via = 0;    // the innermost of a library between the user's frame and PyTorch
+
+  [[nodiscard]] Digest key() const { return Digest().Add(frame).Add(via); }
+};
+
+format::SourceOrigin OriginOf(const Catalog& catalog, Id frame, const Identity& identity) {
+  return format::OriginOfSource(catalog.PathOf(catalog.FrameOf(frame).place), identity.installation());
+}
+
+Site SiteOf(const Catalog& catalog, Id innermost, const Identity& identity) {
+  Id via = 0;
   for (Id stack = innermost; stack != 0; stack = catalog.ParentOf(stack)) {
     const Id frame = catalog.InnermostFrame(stack);
-    const std::string_view path = catalog.PathOf(catalog.FrameOf(frame).place);
-    if (format::OriginOfSource(path, identity.installation()).ownership == format::Ownership::kOwn) return frame;
+    const format::Ownership ownership = OriginOf(catalog, frame, identity).ownership;
+    if (ownership == format::Ownership::kOwn) return {frame, via};
+    if (ownership == format::Ownership::kPackage && via == 0) via = frame;
   }
-  return innermost != 0 ? catalog.InnermostFrame(innermost) : 0;
+  return {innermost != 0 ? catalog.InnermostFrame(innermost) : 0};
 }
 
 std::string_view RelativeTo(std::string_view folder, std::string_view path) {
   return format::Below(path, folder).value_or(path);
 }
 
-Text<512> FrameName(const Catalog& catalog, Id id, std::string_view folder) {
-  if (id == 0) return Text<512>::Of("(no Python stack)");
-  const Frame& frame = catalog.FrameOf(id);
-  return Text<512>::Of(Printable{RelativeTo(folder, catalog.PathOf(frame.place))}, ':', frame.position);
+Text<512> NameOf(const Catalog& catalog, Site site, const Identity& identity) {
+  if (site.frame == 0) return Text<512>::Of("(no Python stack)");
+  const Frame& frame = catalog.FrameOf(site.frame);
+  auto text = Text<512>::Of(Printable{RelativeTo(identity.folder(), catalog.PathOf(frame.place))}, ':', frame.position);
+  if (site.via == 0) return text;
+  return text.Add(" via ", Printable{OriginOf(catalog, site.via, identity).name}, ':',
+                  catalog.FrameOf(site.via).position);
 }
 
-Text<512> FrameWithSource(const Catalog& catalog, Id id, std::string_view folder) {
-  Text<512> text = FrameName(catalog, id, folder);
-  if (id != 0 && catalog.FrameOf(id).source != 0) text.Add("  ", Printable{catalog.TextOf(catalog.FrameOf(id).source)});
+Text<512> NameAndSourceOf(const Catalog& catalog, Site site, const Identity& identity) {
+  Text<512> text = NameOf(catalog, site, identity);
+  const Id source = site.frame != 0 ? catalog.FrameOf(site.frame).source : 0;
+  if (source != 0) text.Add("  ", Printable{catalog.TextOf(source)});
   return text;
 }
 
@@ -46,7 +62,7 @@ Text<64> MessagePrefix(const Identity& identity) {
 }
 
 struct Holder {
-  Id frame;
+  Site site;
   std::uint64_t bytes;
   std::uint64_t count;
 };
@@ -54,14 +70,14 @@ struct Holder {
 PageVector<Holder> LargestHolders(Recorder& recorder, int device, const Identity& identity) {
   PageVector<Holder> holders;
   FlatMap<std::uint64_t, std::size_t> by_context;
-  FlatMap<std::uint64_t, std::size_t> by_frame;
+  FlatMap<Digest, std::size_t> by_site;
   recorder.ledger().ForEachBlock([&](const Block& block) {
     if (block.device != device || format::GaugeOf(block.kind) != Gauge::kTensors) return;
     const std::size_t* index = by_context.Find(block.context);
     if (index == nullptr) {
-      const Id frame = SiteOf(recorder.catalog(), block.context, identity);
-      index = by_frame.Find(frame + 1);
-      if (index == nullptr && holders.Push({frame, 0, 0})) index = by_frame.Insert(frame + 1, holders.size() - 1);
+      const Site site = SiteOf(recorder.catalog(), recorder.catalog().ContextOf(block.context).stack, identity);
+      index = by_site.Find(site.key());
+      if (index == nullptr && holders.Push({site, 0, 0})) index = by_site.Insert(site.key(), holders.size() - 1);
       if (index == nullptr) return;
       by_context.Insert(block.context, *index);
     }
@@ -86,8 +102,8 @@ Text<2048> Quoted(std::string_view path) {
 
 }  // namespace
 
-Text<512> SiteName(const Catalog& catalog, Id context, const Identity& identity) {
-  return FrameName(catalog, SiteOf(catalog, context, identity), identity.folder());
+Text<512> SiteName(const Catalog& catalog, Id stack, const Identity& identity) {
+  return NameOf(catalog, SiteOf(catalog, stack, identity), identity);
 }
 
 Message DescribeOom(Recorder& recorder, Id context, const Oom& oom, const Identity& identity, bool last_shown) {
@@ -96,14 +112,15 @@ Message DescribeOom(Recorder& recorder, Id context, const Oom& oom, const Identi
   Message text;
   text.Add(MessagePrefix(identity), "out of memory on ", DeviceName(oom.device),
            oom.cause == format::OomCause::kLimit ? " (MEMTRACE_LIMIT)" : "", ": ", Bytes{oom.requested},
-           " requested at ", FrameWithSource(catalog, SiteOf(catalog, context, identity), identity.folder()), '\n');
+           " requested at ",
+           NameAndSourceOf(catalog, SiteOf(catalog, catalog.ContextOf(context).stack, identity), identity), '\n');
   text.Add("memtrace: tensors hold ", Bytes{recorder.ledger().TotalsOf(oom.device, Gauge::kTensors).live},
            holders.empty() ? ".\n" : "; the largest holders:\n");
   for (const Holder& holder : holders) {
     const auto size = Text<32>::Of(Bytes{holder.bytes});
     text.Add("memtrace: ", Repeated{' ', 12 - std::min<std::size_t>(size.view().size(), 12)}, size, " in ",
              holder.count, holder.count == 1 ? " block   " : " blocks  ",
-             FrameWithSource(catalog, holder.frame, identity.folder()), '\n');
+             NameAndSourceOf(catalog, holder.site, identity), '\n');
   }
   text.Add(oom.explanation);
   if (last_shown) text.Add("memtrace: more such errors in the next minute go to the trace only.\n");

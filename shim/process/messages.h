@@ -11,8 +11,9 @@ namespace memtrace::shim {
 
 using Message = Text<4096>;
 
-// "file:line" of the innermost frame of the user's own code. A path below the working folder is made relative.
-Text<512> SiteName(const Catalog& catalog, Id context, const Identity& identity);
+// "file:line" of the innermost frame of the user's own code, and after "via" that of the library which it called.
+// A path below the working folder is made relative.
+Text<512> SiteName(const Catalog& catalog, Id stack, const Identity& identity);
 
 // The request, and the lines that hold the most on its device.
 Message DescribeOom(Recorder& recorder, Id context, const Oom& oom, const Identity& identity, bool last_shown);

@@ -41,11 +41,25 @@ Id Catalog::InternContext(const Context& context) {
   const auto intern = [this](const Context& value, bool even_if_full) {
     Digest key;
     key.Add('c').Add(static_cast<std::uint64_t>(value.device)).Add(static_cast<std::uint64_t>(value.kind));
-    key.Add(value.flags).Add(value.stack).Add(value.native).Add(value.origin).Add(value.node);
+    key.Add(value.flags).Add(value.stack).Add(value.native).Add(value.origin).Add(value.node).Add(value.placement);
     return Intern(contexts_, key, CountedContext{value, 0}, even_if_full);
   };
   const Id id = intern(context, false);
   return id != 0 ? id : intern({.device = context.device, .kind = context.kind}, true);
+}
+
+Id Catalog::InternPlaced(Id context, const format::Placement& placement) {
+  if (context == 0 || placement == format::Placement{}) return context;
+  Digest key;
+  key.Add('l').Add(placement.stream).Add(placement.pool.first).Add(placement.pool.second).Add(placement.pool_stack);
+  Context placed = ContextOf(context);
+  placed.placement = Intern(placements_, key, placement);
+  return InternContext(placed);
+}
+
+format::Placement Catalog::PlacementOf(Id context) const {
+  const Id placement = context != 0 ? ContextOf(context).placement : 0;
+  return placement != 0 ? placements_[placement - 1].value : format::Placement{};
 }
 
 std::string_view Catalog::TextOf(Id text) const {
@@ -65,7 +79,8 @@ void Catalog::NoteTexts(const Frame& frame) {
 }
 
 void Catalog::NoteTexts(const CountedContext& context) {
-  text_bytes_in_rows_ += MostEncodedBytes(TextOf(context.node));
+  constexpr std::size_t kMostPlacementBytes = 96;
+  text_bytes_in_rows_ += MostEncodedBytes(TextOf(context.node)) + (context.placement != 0 ? kMostPlacementBytes : 0);
 }
 
 void Catalog::DefineSlow(Id context, Output& output) {
@@ -74,6 +89,11 @@ void Catalog::DefineSlow(Id context, Output& output) {
   for (const Id stack : {value.stack, value.native, value.origin}) DefineStack(stack, output);
   output.Write<Row::kContext>(context, value.device, value.kind, value.stack, value.native, value.origin, value.flags,
                               TextOf(value.node), value.blocks);
+  if (value.placement == 0) return;
+  const format::Placement placement = PlacementOf(context);
+  DefineStack(placement.pool_stack, output);
+  output.Write<format::kPlacementRow>(context, placement.stream, placement.pool.first, placement.pool.second,
+                                      placement.pool_kind, placement.pool_stack);
 }
 
 void Catalog::DefineStack(Id stack, Output& output) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "format/pools.h"
 #include "format/trace_format.h"
 #include "shim/base/digest.h"
 #include "shim/base/flat_map.h"
@@ -24,6 +25,7 @@ struct Context {
   Id native = 0;
   Id origin = 0;
   Id node = 0;  // a text
+  Id placement = 0;
 };
 
 struct Frame {
@@ -56,12 +58,15 @@ class Catalog {
   // A frame that cannot be kept leaves the stack as it was.
   Id InternStack(Id parent, Id frame);
   Id InternContext(const Context& context);
+  // The context that differs from `context` only in its placement.
+  Id InternPlaced(Id context, const format::Placement& placement);
 
   // A view is valid until the next text is interned.
   std::string_view TextOf(Id text) const;
   std::string_view PathOf(Id file) const { return TextOf(files_[file - 1].value); }
   const Frame& FrameOf(Id frame) const { return frames_[frame - 1].value; }
   const Context& ContextOf(Id context) const { return contexts_[context - 1].value; }
+  format::Placement PlacementOf(Id context) const;
   Id InnermostFrame(Id stack) const { return stacks_[stack - 1].value.frame; }
   Id ParentOf(Id stack) const { return stacks_[stack - 1].value.parent; }
 
@@ -144,6 +149,7 @@ class Catalog {
   PageVector<Entry<Module>> modules_;
   PageVector<Entry<Frame>> frames_;
   PageVector<Entry<Stack>> stacks_;
+  PageVector<Entry<format::Placement>> placements_;
   PageVector<Id> undefined_stacks_;
   std::uint64_t text_bytes_in_rows_ = 0;
 };

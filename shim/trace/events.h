@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "format/pools.h"
 #include "format/trace_format.h"
 
 namespace memtrace::shim {
@@ -26,6 +27,8 @@ struct Oom {
   format::OomCause cause = format::OomCause::kAllocator;
   std::int64_t reserved = -1;
   std::int64_t device_free = -1;
+  format::Placement placement{};
+  format::Refusal refusal{};
   std::string_view explanation{};  // whole lines, shown on stderr after the largest holders
 };
 

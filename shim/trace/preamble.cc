@@ -126,8 +126,8 @@ void Recorder::WritePreamble(std::uint64_t budget) {
   }
   for (const EarlierOom& oom : ooms_) {
     catalog_.Define(oom.context, output_);
-    output_.Write<Row::kEarlierOom>(AgeOf(oom.time), oom.context, oom.requested, oom.live, oom.cause, oom.reserved,
-                                    oom.device_free, oom.repeats);
+    WriteOom<Row::kEarlierOom>(oom.refusal, AgeOf(oom.time), oom.context, oom.requested, oom.live, oom.cause,
+                               oom.reserved, oom.device_free, oom.repeats);
   }
   WriteEarlierMemory();
   WriteLiveBlocks(budget);

@@ -205,7 +205,7 @@ void Recorder::OutOfMemory(std::uint32_t thread, Id context, const Oom& oom) {
   const std::uint64_t dt = Advance(thread);
   const std::uint64_t live = ledger_.TotalsOf(oom.device, Gauge::kTensors).live;
   catalog_.Define(context, output_);
-  output_.Write<Row::kOom>(dt, context, oom.requested, live, oom.cause, oom.reserved, oom.device_free);
+  WriteOom<Row::kOom>(oom.refusal, dt, context, oom.requested, live, oom.cause, oom.reserved, oom.device_free);
   output_.Flush();
   ++counts_.ooms;
   counts_.last_oom_time = clock_.last();
@@ -217,7 +217,7 @@ void Recorder::OutOfMemory(std::uint32_t thread, Id context, const Oom& oom) {
   }
   // Keeps the first ones and the last ones.
   if (ooms_.size() == kMostDistinctOoms) ooms_.Erase(&ooms_[kMostDistinctOoms / 2]);
-  ooms_.Push({clock_.last(), context, oom.requested, live, oom.cause, oom.reserved, oom.device_free, 1});
+  ooms_.Push({clock_.last(), context, oom.requested, live, oom.cause, oom.reserved, oom.device_free, 1, oom.refusal});
 }
 
 void Recorder::Memory(std::uint32_t thread, const MemorySample& sample, std::uint64_t own_bytes) {

@@ -97,6 +97,7 @@ class Recorder {
     std::int64_t reserved;
     std::int64_t device_free;
     std::uint64_t repeats;
+    format::Refusal refusal;
   };
   struct EarlierMemory {
     std::uint64_t time = 0;  // 0 if there is none
@@ -132,6 +133,13 @@ class Recorder {
   void ForgetExtras(const Block& block);
   void WriteNote(const Note& note);
   void WriteTotals();
+  // An out-of-memory row, which ends with the refusal if anything is known of it.
+  template <format::Row kRow, typename... Fields>
+  void WriteOom(const format::Refusal& refusal, const Fields&... fields) {
+    if (refusal == format::Refusal{}) return output_.Write<kRow>(fields...);
+    output_.Write<kRow>(fields..., refusal.driver_refused, refusal.in_other_pools, refusal.on_other_streams,
+                        refusal.waiting, refusal.unmapped);
+  }
 
   // preamble.cc
   void OpenNextFile();
