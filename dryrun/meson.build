@@ -1,24 +1,37 @@
-# A stand-in for the CUDA libraries, on which PyTorch's own allocator runs without a GPU.
+# What a dry run loads into the job: a stand-in for the CUDA libraries, on which PyTorch's own allocator runs without a
+# GPU. The build folder has the same layout as the installed one.
 if not cuda_headers.found()
   message('Dry runs are not built, and tests on the stand-in GPU are skipped: they need the CUDA headers')
   subdir_done()
 endif
 
+dry_run_install_dir = library_install_dir / 'memtrace-dry-run'
 stand_in = {'include_directories': root_include, 'dependencies': [cuda_headers, dependency('dl'), dependency('threads')]}
+shipped = {
+  'link_args': ['-static-libstdc++', '-Wl,--gc-sections', '-Wl,--version-script=' + meson.current_source_dir() / 'cuda/exports.map'],
+  'link_depends': 'cuda/exports.map',
+  'install': true,
+  'install_dir': dry_run_install_dir,
+}
 
 stand_in_driver = shared_library(
   'cuda',
   'cuda/driver_device.cc',
+  'cuda/driver_kernels.cc',
   'cuda/driver_memory.cc',
   'cuda/driver_stubs.cc',
+  'cuda/listener.cc',
   'cuda/machine.cc',
   soversion: '1',
-  kwargs: stand_in,
+  kwargs: stand_in + shipped,
 )
 stand_in += {'link_with': stand_in_driver}
-stand_in_libraries = [
-  shared_library('nvidia-ml', 'cuda/nvml.cc', soversion: '1', kwargs: stand_in),
-  shared_library('cudart-fake', 'cuda/runtime.cc', 'cuda/runtime_stubs.cc', 'cuda/runtime_versions.cc', kwargs: stand_in),
-  shared_library('cublas-fake', 'cuda/cublas.cc', kwargs: stand_in),
-  shared_library('cupti-fake', 'cuda/cupti.cc', 'cuda/cupti_stubs.cc', kwargs: stand_in),
-]
+stand_in_libraries = [shared_library('nvidia-ml', 'cuda/nvml.cc', soversion: '1', kwargs: stand_in + shipped)]
+foreach name, sources : {
+  'cublas': ['cuda/cublas.cc'],
+  'cudart': ['cuda/runtime.cc', 'cuda/runtime_stubs.cc', 'cuda/runtime_versions.cc'],
+  'cupti': ['cuda/cupti.cc', 'cuda/cupti_stubs.cc'],
+  'cudnn': ['cuda/cudnn.cc', 'cuda/cudnn_rnn.cc', 'cuda/nccl.cc', 'cuda/unsupported.cc'],
+}
+  stand_in_libraries += shared_library(name + '-fake', sources, kwargs: stand_in + shipped)
+endforeach

@@ -4,9 +4,30 @@
 #include <cstdio>
 #include <cstring>
 
+#include "dryrun/cuda/listener.h"
 #include "dryrun/cuda/machine.h"
 
 namespace fake_cuda {
+namespace {
+
+// Per multiprocessor, from the table of compute capabilities in the CUDA C++ Programming Guide.
+struct Limits {
+  int shared_kib;
+  int threads;
+  int blocks;
+};
+
+Limits LimitsOf(int architecture) {
+  if (architecture == 70) return {96, 2048, 32};
+  if (architecture == 75) return {64, 1024, 16};
+  if (architecture == 80) return {164, 2048, 32};
+  if (architecture == 86) return {100, 1536, 16};
+  if (architecture == 90 || architecture == 100) return {228, 2048, 32};
+  return {100, 1536, 24};
+}
+
+}  // namespace
+
 extern "C" {
 
 CUresult cuInit(unsigned int /*Flags*/) { return Machine::Get().cards.empty() ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS; }
@@ -32,7 +53,7 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal) {
 }
 
 CUresult cuDeviceGetName(char* name, int len, CUdevice dev) {
-  std::snprintf(name, len, "%s", kCardName);
+  std::snprintf(name, len, "%s", Machine::Get().model.name);
   return Machine::Get().Has(dev) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
@@ -49,18 +70,34 @@ CUresult cuDeviceTotalMem(size_t* bytes, CUdevice dev) {
   return CUDA_SUCCESS;
 }
 
-// The shape of an A100, for which PyTorch picks its own attention kernels and not cuDNN's.
 CUresult cuDeviceGetAttribute(int* pi, CUdevice_attribute attrib, CUdevice /*dev*/) {
+  const Model& model = Machine::Get().model;
+  const Limits limits = LimitsOf(model.architecture);
   switch (attrib) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
-      *pi = 8;
+      *pi = model.architecture / 10;
+      break;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+      *pi = model.architecture % 10;
+      break;
+    // An A100's. The compiler only weighs arithmetic against bandwidth with them.
+    case CU_DEVICE_ATTRIBUTE_CLOCK_RATE:
+      *pi = 1'410'000;
+      break;
+    case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE:
+      *pi = 1'593'000;
+      break;
+    case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH:
+      *pi = 5120;
       break;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
-      *pi = 108;
+      *pi = model.multiprocessors;
       break;
     case CU_DEVICE_ATTRIBUTE_WARP_SIZE:
-    case CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR:
       *pi = 32;
+      break;
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR:
+      *pi = limits.blocks;
       break;
     case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z:
       *pi = 64;
@@ -70,7 +107,7 @@ CUresult cuDeviceGetAttribute(int* pi, CUdevice_attribute attrib, CUdevice /*dev
       *pi = 65536;
       break;
     case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:
-      *pi = 40 * kMiB;
+      *pi = model.l2_bytes;
       break;
     case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X:
     case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y:
@@ -78,7 +115,7 @@ CUresult cuDeviceGetAttribute(int* pi, CUdevice_attribute attrib, CUdevice /*dev
       *pi = 1024;
       break;
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR:
-      *pi = 2048;
+      *pi = limits.threads;
       break;
     case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X:
       *pi = 0x7fffffff;
@@ -91,8 +128,10 @@ CUresult cuDeviceGetAttribute(int* pi, CUdevice_attribute attrib, CUdevice /*dev
       *pi = 48 * 1024;
       break;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
+      *pi = (limits.shared_kib - (model.architecture >= 80 ? 1 : 0)) * 1024;
+      break;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR:
-      *pi = 163 * 1024;
+      *pi = limits.shared_kib * 1024;
       break;
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
@@ -106,6 +145,7 @@ CUresult cuDeviceGetAttribute(int* pi, CUdevice_attribute attrib, CUdevice /*dev
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* pctx, CUdevice dev) {
+  RequireListener();
   Machine& machine = Machine::Get();
   if (!machine.Has(dev)) return CUDA_ERROR_INVALID_DEVICE;
   const std::lock_guard lock(machine.mutex);

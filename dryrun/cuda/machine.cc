@@ -17,7 +17,7 @@ std::size_t Setting(const char* name, std::size_t fallback, std::size_t most) {
   if (text == nullptr || *text == '\0') return fallback;
   const auto value = memtrace::format::ParseSize(text);
   if (value && *value <= most) return *value;
-  std::fprintf(stderr, "with-fake-gpu: %s=%s is not a number or size up to %zu\n", name, text, most);
+  std::fprintf(stderr, "the stand-in GPU: %s=%s is not a number or size up to %zu\n", name, text, most);
   std::_Exit(2);
 }
 
@@ -41,10 +41,14 @@ std::vector<int> VisibleCards(int installed) {
 }  // namespace
 
 Machine::Machine() : installed(static_cast<int>(Setting("FAKE_GPU_COUNT", 1, 16))) {
-  constexpr std::size_t kLargest = std::size_t{1} << 40;
+  constexpr std::size_t kLargest = std::size_t{1} << 42;
   const std::size_t capacity = Setting("FAKE_GPU_MEMORY", 16384 * kMiB, kLargest);
   const std::size_t overhead = Setting("FAKE_GPU_OVERHEAD", 0, capacity);
   for (const int number : VisibleCards(installed)) cards.push_back({number, capacity, overhead, false, {}});
+  if (const char* name = std::getenv("FAKE_GPU_NAME")) model.name = name;
+  model.architecture = static_cast<int>(Setting("FAKE_GPU_ARCHITECTURE", model.architecture, 999));
+  model.multiprocessors = static_cast<int>(Setting("FAKE_GPU_MULTIPROCESSORS", model.multiprocessors, 999));
+  model.l2_bytes = static_cast<int>(Setting("FAKE_GPU_L2", model.l2_bytes, 1024 * kMiB));
   // Each expandable segment reserves more addresses than its card has memory. Untouched pages cost nothing.
   for (arena_size_ = 8 * kLargest; arena_size_ > kPage; arena_size_ /= 2) {
     void* arena = mmap(nullptr, arena_size_ + kPage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);

@@ -14,7 +14,6 @@ namespace fake_cuda {
 inline constexpr std::size_t kMiB = std::size_t{1} << 20;
 // The driver maps device memory in pages of this size.
 inline constexpr std::size_t kPage = 2 * kMiB;
-inline constexpr const char* kCardName = "Stand-in GPU";
 
 constexpr std::size_t RoundUp(std::size_t size, std::size_t unit) { return (size + unit - 1) / unit * unit; }
 
@@ -24,6 +23,14 @@ struct Pool {
   std::uint64_t used_high = 0;
   std::uint64_t reserved = 0;
   std::uint64_t reserved_high = 0;
+};
+
+// What all cards of the machine are. The default is the shape of an A100.
+struct Model {
+  const char* name = "Stand-in GPU";
+  int architecture = 80;  // the compute capability, times ten
+  int multiprocessors = 108;
+  int l2_bytes = 40 * kMiB;
 };
 
 struct Card {
@@ -59,6 +66,7 @@ class Machine {
   [[nodiscard]] bool Has(int device) const { return device >= 0 && static_cast<std::size_t>(device) < cards.size(); }
 
   std::mutex mutex;
+  Model model;
   int installed = 0;        // cards in the machine, visible or not
   std::vector<Card> cards;  // by ordinal
   std::map<std::uintptr_t, std::size_t> pinned;

@@ -19,6 +19,17 @@ int nvmlDeviceGetComputeRunningProcesses(void* /*device*/, unsigned* count, void
   return 0;
 }
 
+int nvmlDeviceGetHandleByIndex_v2(unsigned /*index*/, void** device) {
+  *device = fake_cuda::NewHandle();
+  return 0;
+}
+
+// Triton works a card's peak arithmetic out from its clock.
+int nvmlDeviceGetMaxClockInfo(void* /*device*/, int /*clock*/, unsigned* megahertz) {
+  *megahertz = 1410;
+  return 0;
+}
+
 int nvmlSystemGetCudaDriverVersion_v2(int* version) { return cuDriverGetVersion(version); }
 
 }  // extern "C"

@@ -54,6 +54,7 @@ cudaError_t Copy(void* to, const void* from, std::size_t count) {
   if (count == 0 || OnDevice(to)) return cudaSuccess;
   if (OnDevice(from)) {
     std::memset(to, 0, count);
+    Tell(Notice::kRead, "cudaMemcpy");
   } else {
     std::memmove(to, from, count);
   }
@@ -227,7 +228,7 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attr, const void* /*func*/
   *attr = {};
   attr->maxThreadsPerBlock = 1024;
   attr->numRegs = 32;
-  attr->ptxVersion = attr->binaryVersion = 80;
+  attr->ptxVersion = attr->binaryVersion = Machine::Get().model.architecture;
   return cudaSuccess;
 }
 
@@ -242,8 +243,9 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* numBlock
   return Store(numBlocks, 2);
 }
 
+// Benchmarks divide their budget by this time, so a long one makes them short.
 cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t /*start*/, cudaEvent_t /*end*/) {
-  *ms = 0;
+  *ms = 100;
   return cudaSuccess;
 }
 

@@ -2,6 +2,8 @@
 // need no prototype, and the files that define them include no CUDA header.
 #pragma once
 
+#include "dryrun/cuda/listener.h"
+
 #define FAKE_CUDA_RETURNS(status, name) \
   extern "C" int name() { return status; }
 
@@ -9,6 +11,12 @@
 
 // 801 is "not supported" in both the runtime and the driver.
 #define FAKE_CUDA_REFUSES(name) FAKE_CUDA_RETURNS(801, name)
+
+// Ends a dry run with a message that names the call.
+#define FAKE_CUDA_UNSUPPORTED(name) FAKE_CUDA_RETURNS(fake_cuda::Unsupported(#name), name)
+
+#define FAKE_CUDA_LAUNCHES(status, name) \
+  FAKE_CUDA_RETURNS((fake_cuda::NoteLaunch(__builtin_return_address(0)), status), name)
 
 // Succeeds, and stores a new handle through its first argument.
 #define FAKE_CUDA_CREATES(name)        \

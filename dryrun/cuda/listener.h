@@ -1,0 +1,25 @@
+// How the stand-in tells a dry run's Python side about things that only Python can place on one of the user's lines.
+// Outside a dry run nobody listens, and unsupported calls return an error as usual.
+#pragma once
+
+namespace fake_cuda {
+
+// dryrun/python/memtrace_dry_run/stand_in.py has the same numbers.
+enum class Notice : int {
+  kUnsupported = 0,  // the listener ends the process
+  kRead = 1,         // device memory was copied to the host, as zeros
+  kEstimated = 2,    // a library's own memory is not known, so it was estimated or left out
+};
+
+void Tell(Notice notice, const char* name);
+
+// Returns CUDA's "not supported", unless the listener has ended the process.
+int Unsupported(const char* name);
+
+// Ends a dry run whose Python side is not there, since its figures could be too low without a word.
+void RequireListener();
+
+// Counts a launch if `caller` is outside PyTorch. Such a kernel could have written to any tensor.
+void NoteLaunch(const void* caller);
+
+}  // namespace fake_cuda

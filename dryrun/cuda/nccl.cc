@@ -1,0 +1,112 @@
+// NCCL for a rank that has no peers: communicators know their size and rank, and collectives move nothing.
+#include <array>
+#include <cstring>
+
+#include "dryrun/cuda/listener.h"
+#include "dryrun/cuda/stubs.h"
+
+namespace {
+
+struct Communicator {
+  int size;
+  int rank;
+};
+
+int Create(void** communicator, int size, int rank) {
+  if (size > 1) fake_cuda::Tell(fake_cuda::Notice::kEstimated, "nccl");
+  *communicator = new Communicator{size, rank};
+  return 0;
+}
+
+int Store(int* to, int value) {
+  *to = value;
+  return 0;
+}
+
+}  // namespace
+
+extern "C" {
+
+struct UniqueId {
+  std::array<char, 128> bytes;
+};
+
+int ncclGetUniqueId(UniqueId* id) {
+  *id = {};
+  return 0;
+}
+
+int ncclCommInitRank(void** communicator, int size, UniqueId /*id*/, int rank) {
+  return Create(communicator, size, rank);
+}
+
+int ncclCommInitRankConfig(void** communicator, int size, UniqueId /*id*/, int rank) {
+  return Create(communicator, size, rank);
+}
+
+int ncclCommInitRankScalable(void** communicator, int size, int rank) { return Create(communicator, size, rank); }
+
+int ncclCommInitAll(void** communicators, int size) {
+  for (int rank = 0; rank < size; ++rank) Create(communicators + rank, size, rank);
+  return 0;
+}
+
+// The new size depends on the other ranks' colours. PyTorch keeps its own count, so the parent's will do.
+int ncclCommSplit(const void* parent, int colour, int key, void** communicator) {
+  *communicator = nullptr;
+  return colour < 0 ? 0 : Create(communicator, static_cast<const Communicator*>(parent)->size, key);
+}
+
+int ncclCommDestroy(void* communicator) {
+  delete static_cast<Communicator*>(communicator);
+  return 0;
+}
+
+int ncclCommAbort(void* communicator) { return ncclCommDestroy(communicator); }
+int ncclCommCount(const void* from, int* size) { return Store(size, static_cast<const Communicator*>(from)->size); }
+int ncclCommUserRank(const void* from, int* rank) { return Store(rank, static_cast<const Communicator*>(from)->rank); }
+int ncclCommGetAsyncError(const void* /*communicator*/, int* error) { return Store(error, 0); }
+int ncclRedOpCreatePreMulSum(int* operation) { return Store(operation, 0); }
+
+int ncclCommRegister(const void* /*communicator*/, void* /*buffer*/, std::size_t /*size*/, void** handle) {
+  *handle = fake_cuda::NewHandle();
+  return 0;
+}
+
+}  // extern "C"
+
+// Newer releases have a second form of each collective, which takes settings.
+#define FAKE_NCCL_COLLECTIVE(name) FAKE_CUDA_SUCCEEDS(nccl##name) FAKE_CUDA_SUCCEEDS(nccl##name##Config)
+
+FAKE_NCCL_COLLECTIVE(AllGather)
+FAKE_NCCL_COLLECTIVE(AllReduce)
+FAKE_NCCL_COLLECTIVE(AlltoAll)
+FAKE_NCCL_COLLECTIVE(Broadcast)
+FAKE_NCCL_COLLECTIVE(Gather)
+FAKE_NCCL_COLLECTIVE(Reduce)
+FAKE_NCCL_COLLECTIVE(ReduceScatter)
+
+FAKE_CUDA_SUCCEEDS(ncclBcast)
+FAKE_CUDA_SUCCEEDS(ncclCommDeregister)
+FAKE_CUDA_SUCCEEDS(ncclCommFinalize)
+FAKE_CUDA_SUCCEEDS(ncclGroupEnd)
+FAKE_CUDA_SUCCEEDS(ncclGroupStart)
+FAKE_CUDA_SUCCEEDS(ncclRecv)
+FAKE_CUDA_SUCCEEDS(ncclRedOpDestroy)
+FAKE_CUDA_SUCCEEDS(ncclSend)
+
+// The real library would read the communicators above as its own.
+FAKE_CUDA_UNSUPPORTED(ncclCommGetUniqueId)
+FAKE_CUDA_UNSUPPORTED(ncclCommGrow)
+FAKE_CUDA_UNSUPPORTED(ncclCommMemStats)
+FAKE_CUDA_UNSUPPORTED(ncclCommResume)
+FAKE_CUDA_UNSUPPORTED(ncclCommRevoke)
+FAKE_CUDA_UNSUPPORTED(ncclCommShrink)
+FAKE_CUDA_UNSUPPORTED(ncclCommSuspend)
+FAKE_CUDA_UNSUPPORTED(ncclCommWindowRegister)
+FAKE_CUDA_UNSUPPORTED(ncclDevCommCreate)
+FAKE_CUDA_UNSUPPORTED(ncclGroupSimulateEnd)
+FAKE_CUDA_UNSUPPORTED(ncclMemAlloc)
+FAKE_CUDA_UNSUPPORTED(ncclPutSignal)
+FAKE_CUDA_UNSUPPORTED(ncclSignal)
+FAKE_CUDA_UNSUPPORTED(ncclWaitSignal)
