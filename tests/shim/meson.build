@@ -20,6 +20,7 @@ test(
       'recorder_test.cc',
       'retire_test.cc',
       'rows_test.cc',
+      'secrets_test.cc',
       'sources_test.cc',
       'unwinder_test.cc',
     ],
