@@ -35,3 +35,23 @@ foreach name, sources : {
 }
   stand_in_libraries += shared_library(name + '-fake', sources, kwargs: stand_in + shipped)
 endforeach
+
+# Diverts the job's writes. It is preloaded into every process, so it brings no C++ runtime either.
+diverter = shared_library(
+  'memtrace-divert',
+  'files/overlay.cc',
+  'files/read_hooks.cc',
+  'files/start.cc',
+  'files/write_hooks.cc',
+  include_directories: root_include,
+  dependencies: [dependency('dl'), dependency('threads')],
+  cpp_args: '-U_FORTIFY_SOURCE',
+  link_args: ['-static-libstdc++', '-Wl,--gc-sections', '-Wl,--version-script=' + meson.current_source_dir() / 'files/exports.map'],
+  link_depends: 'files/exports.map',
+  install: true,
+  install_dir: dry_run_install_dir,
+)
+
+cards = import('fs').copyfile('cards.json', install: true, install_dir: dry_run_install_dir)
+subdir('python')
+alias_target('dry-run', stand_in_libraries, diverter, cards, python_side)

@@ -27,7 +27,7 @@ template <typename Admit>
 [[gnu::always_inline]] inline bool Record(const BlockInfo& info, std::uint8_t flags, std::uint64_t identity,
                                           Admit admit) {
   const Section section;
-  if (!section || info.address == 0 || info.size == 0) return true;
+  if (!section || info.address == 0 || info.size == 0 || this_thread.unrecorded) return true;
   section.recorder().ledger().Prefetch(info.address);
   NoteShutdown(section);
   const NativeNeed native = info.kind == Kind::kForeign ? NativeNeed::kAlways : NativeNeed::kBlock;

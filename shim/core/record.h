@@ -84,6 +84,8 @@ struct RegionPeak {
   std::uint64_t own_peak_bytes;
 };
 void RecordStepMark();
+// While set, the blocks that the calling thread allocates are left out. Returns the setting that held before.
+bool SetUnrecorded(bool unrecorded);
 // Returns the region's number, or 0.
 std::uint64_t RecordRegionBegin(std::string_view name);
 // Returns how many of `peaks` it filled: one for each device that had tensors.

@@ -1,5 +1,6 @@
 // The marks that a program makes itself: steps and regions.
 #include <algorithm>
+#include <utility>
 
 #include "shim/core/context.h"
 #include "shim/core/lifecycle.h"
@@ -19,6 +20,8 @@ bool Start(const Section& section) {
 void RecordStepMark() {
   if (const Section section; Start(section)) section.recorder().MarkStep(section.thread());
 }
+
+bool SetUnrecorded(bool unrecorded) { return std::exchange(this_thread.unrecorded, unrecorded); }
 
 std::uint64_t RecordRegionBegin(std::string_view name) {
   const Section section;

@@ -19,7 +19,8 @@ namespace memtrace::shim {
 
 // Trivial, so that it needs no constructor or destructor and works at any point of a thread's life.
 struct ThreadState {
-  bool busy = false;  // inside memtrace
+  bool busy = false;        // inside memtrace
+  bool unrecorded = false;  // see SetUnrecorded
   std::uint32_t id = 0;
   int* errno_address = nullptr;
   RunningNode node;

@@ -21,6 +21,10 @@ MEMTRACE_EXPORT int memtrace_mark_region_end(std::uint64_t number, RegionPeak* p
   return static_cast<int>(RecordRegionEnd(number, {peaks, room}));
 }
 
+// These two serve the dry run, whose own tensors are not the job's.
+MEMTRACE_EXPORT void memtrace_mark_fact(const char* name, const char* text) { RecordFact(name, text); }
+MEMTRACE_EXPORT int memtrace_mark_unrecorded(int unrecorded) { return SetUnrecorded(unrecorded != 0) ? 1 : 0; }
+
 MEMTRACE_EXPORT std::size_t memtrace_trace_prefix(char* buffer, std::size_t size) {
   return FlushAndNameTrace({buffer, buffer != nullptr ? size : 0});
 }
