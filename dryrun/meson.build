@@ -11,9 +11,11 @@ shipped = {
   'link_args': ['-static-libstdc++', '-Wl,--gc-sections', '-Wl,--version-script=' + meson.current_source_dir() / 'cuda/exports.map'],
   'link_depends': 'cuda/exports.map',
   'install': true,
+  'install_rpath': '$ORIGIN',
   'install_dir': dry_run_install_dir,
 }
 
+# Not by `soversion`, which would add symbolic links, and a wheel cannot hold those.
 stand_in_driver = shared_library(
   'cuda',
   'cuda/driver_device.cc',
@@ -22,11 +24,11 @@ stand_in_driver = shared_library(
   'cuda/driver_stubs.cc',
   'cuda/listener.cc',
   'cuda/machine.cc',
-  soversion: '1',
+  name_suffix: 'so.1',
   kwargs: stand_in + shipped,
 )
 stand_in += {'link_with': stand_in_driver}
-stand_in_libraries = [shared_library('nvidia-ml', 'cuda/nvml.cc', soversion: '1', kwargs: stand_in + shipped)]
+stand_in_libraries = [shared_library('nvidia-ml', 'cuda/nvml.cc', name_suffix: 'so.1', kwargs: stand_in + shipped)]
 foreach name, sources : {
   'cublas': ['cuda/cublas.cc'],
   'cudart': ['cuda/runtime.cc', 'cuda/runtime_stubs.cc', 'cuda/runtime_versions.cc'],

@@ -23,6 +23,8 @@ _HOOKS = {
     "torch.distributed.launcher.api": ("ranks", "launch_one_rank"),
     "triton": ("libraries", "restore_variables"),
     "safetensors": ("libraries", "divert_safetensors"),
+    "huggingface_hub.hf_api": ("libraries", "stop_uploads"),
+    "mlflow": ("libraries", "restore_variables"),
     "wandb": ("libraries", "restore_variables"),
 }
 
@@ -51,6 +53,12 @@ class _AfterImport:
 
 
 def _torch_is_imported(torch: Any) -> None:
+    import ctypes
+
+    if not all(hasattr(ctypes.CDLL(None), name) for name in ("memtrace_mark_fact", "memtrace_dry_run_listen")):
+        os.write(2, b"memtrace: the job replaced LD_PRELOAD, which a dry run needs. Add to the variable instead.\n")
+        os._exit(2)
+
     from . import notes
 
     notes.fact("dry_run", os.environ["MEMTRACE_DRY_RUN_CARD"])

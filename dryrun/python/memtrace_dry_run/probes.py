@@ -19,7 +19,7 @@ from typing import Any
 
 import torch
 
-from . import notes, own_code, replay
+from . import notes, own_code, replay, stand_in
 
 # Libraries read such variables as they are imported, so a script that sets one must run from its very start.
 _READ_AT_IMPORT = re.compile(r"(PYTORCH|TORCH|CUDA|TRITON|HF|TRANSFORMERS)_")
@@ -87,6 +87,7 @@ def _become_probe(request: dict[str, Any]) -> None:
     os.close(log)
     if torch._C._cuda_isInBadFork():
         _ask_for_a_fresh_start()
+    stand_in.resize(int(os.environ["FAKE_GPU_MEMORY"]))
     sys.argv[1:] = request["arguments"]
 
 
@@ -107,6 +108,7 @@ def serve(descriptor: int) -> None:
             if child == 0:
                 try:
                     notes.set_unrecorded(True)
+                    torch.cuda._queued_calls.clear()  # A replay needs no values.
                     os.write(writer, json.dumps(replay.smallest_card(**request["replay"])).encode())
                 finally:
                     os._exit(0)

@@ -20,6 +20,8 @@ from . import collectives, libraries, notes, shadows, steering
 from .shadows import Tensor, Value
 
 _Key = torch._C.DispatchKey
+# Takes a function that runs the operator on the card, and the arguments by name.
+_Handler = Callable[[Callable[[], Any], dict[str, Any]], Any]
 
 # They change what a tensor is, not what it holds.
 _LEFT_ALONE = re.compile(r"aten::(set_|resize_|record_stream|is_set_to|is_pinned|_assert_async|_pin_memory)\b")
@@ -106,14 +108,15 @@ class _Operator:
             self.unread.append("self")
         self.repeated = self.space == "aten" and not _NEVER_REPEATED.search(self.name)
         self.takes_numbers = torch._C._should_allow_numbers_as_tensors(self.name)
-        special: dict[str, Callable[..., Any]] = {
+        special: dict[str, _Handler] = {
             "_local_scalar_dense": self._item,
             "copy_": self._copy,
             "equal": self._equal,
             # No gradient overflows.
             "_amp_foreach_non_finite_check_and_unscale_": lambda run, named: run(),
         }
-        self.handle = special.get(self.name, self._sized if _SIZED_BY_VALUES.match(self.name) else self._compute)
+        usual: _Handler = self._sized if _SIZED_BY_VALUES.match(self.name) else self._compute
+        self.handle: _Handler = special.get(self.name) or usual
 
     def __call__(self, keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         keys = keys.remove(_Key.BackendSelect)
