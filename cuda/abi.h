@@ -3,8 +3,6 @@
 #pragma once
 
 #include <array>
-#include <cstddef>
-#include <cstdint>
 
 namespace memtrace::cuda::abi {
 
@@ -16,9 +14,14 @@ inline constexpr Status kNoDevice = 100;
 
 inline constexpr Status kCuptiNotInitialized = 15;
 
-inline constexpr int kRelaxedCapture = 2;     // CU_STREAM_CAPTURE_MODE_RELAXED
-inline constexpr int kPoolReservedBytes = 5;  // CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT
-inline constexpr int kLocationIsDevice = 1;   // CU_MEM_LOCATION_TYPE_DEVICE
+inline constexpr int kRelaxedCapture = 2;      // CU_STREAM_CAPTURE_MODE_RELAXED
+inline constexpr int kPoolReservedBytes = 5;   // CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT
+inline constexpr int kGraphReservedBytes = 2;  // CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT
+
+// CUmemLocationType. Those from the second to the third are all in the host's memory.
+inline constexpr int kLocationIsDevice = 1;
+inline constexpr int kLocationIsHost = 2;
+inline constexpr int kLocationIsCurrentNode = 4;
 
 using Uuid = std::array<unsigned char, 16>;
 
@@ -28,16 +31,6 @@ struct AllocationProperties {
   int handle_types;
   int location_type;
   int location_id;
-};
-
-// CUpti_SubscriberParams, which older toolkits lack.
-struct SubscriberParameters {
-  std::size_t size = sizeof(SubscriberParameters);
-  const char* name = nullptr;
-  char* other_name = nullptr;
-  std::size_t other_name_size = 0;
-  std::uint8_t allow_others = 0;
-  std::array<std::uint8_t, 7> padding{};
 };
 
 }  // namespace memtrace::cuda::abi

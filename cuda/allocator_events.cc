@@ -5,6 +5,8 @@
 #include <string_view>
 
 #include "cuda/cards.h"
+#include "cuda/peaks.h"
+#include "cuda/request.h"
 #include "cuda/route.h"
 #include "shim/core/cuda_listener.h"
 #include "shim/core/record.h"
@@ -44,7 +46,11 @@ Owner OwnerOfAllocatorMalloc(const void* call_site, std::uint64_t size, bool suc
     UseBackend(Backend::kUncached);
     return Owner::kTensor;
   }
-  if (succeeded) unconfirmed_site = call_site;
+  if (succeeded) {
+    unconfirmed_site = call_site;
+  } else {
+    current_request.driver_refused = size;
+  }
   return Owner::kSegment;
 }
 
@@ -52,11 +58,13 @@ Owner OwnerOfAllocatorMalloc(const void* call_site, std::uint64_t size, bool suc
 
 namespace memtrace::shim::cuda_listener {
 
-void OnCachedAlloc(int device, std::uint64_t /*allocated*/, std::uint64_t reserved) {
+void OnCachedAlloc(int device, std::uint64_t allocated, std::uint64_t reserved) {
   if (cuda::InForkedChild()) return;
   cuda::StopTracingInForks();
   if (cuda::unconfirmed_site != nullptr) cuda::segment_site = std::exchange(cuda::unconfirmed_site, nullptr);
+  cuda::current_request = {};
   cuda::UseBackend(cuda::Backend::kNative);
+  cuda::peaks::OnAlloc(device, allocated);
   cuda::UpdateCard(device);
   // Our figure can be higher than PyTorch's for a moment, since the allocator drops its lock around cudaMalloc. A lower
   // one means that we missed a segment.

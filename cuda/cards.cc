@@ -2,14 +2,14 @@
 
 #include <array>
 #include <atomic>
-#include <mutex>
 
+#include "cuda/allocator_settings.h"
+#include "cuda/card_memory.h"
 #include "cuda/cupti.h"
 #include "cuda/driver.h"
+#include "cuda/request.h"
+#include "cuda/virtual_memory.h"
 #include "format/segments.h"
-#include "shim/base/clock.h"
-#include "shim/base/flat_map.h"
-#include "shim/base/lock.h"
 #include "shim/base/system.h"
 #include "shim/core/record.h"
 
@@ -24,64 +24,42 @@ struct Card {
   std::atomic<std::uint64_t> reserved{0};
   std::atomic<std::uint64_t> pool{0};
   std::atomic<bool> identified{false};
-  std::atomic<bool> changed{false};
 };
 constinit std::array<Card, format::kMaxCudaDevices> cards;
 std::atomic<bool> any_card_used;
 std::atomic<Backend> current_backend;
 
-struct Physical {
-  int device;
-  std::uintptr_t mapped_at;
-};
-constinit shim::SpinLock handles_lock;
-constinit shim::Immortal<shim::FlatMap<std::uint64_t, Physical>> handles;
+}  // namespace
 
-bool IsCard(int device) { return device >= 0 && device < format::kMaxCudaDevices; }
-const void* Pointer(std::uintptr_t address) { return reinterpret_cast<const void*>(address); }
-
-void Add(Owner owner, int device, const void* address, std::uint64_t size, std::uint8_t flags) {
+void Allocated(Owner owner, int device, const void* address, std::uint64_t size, std::uint8_t segment_flags) {
   if (owner == Owner::kCounted || !IsCard(device) || address == nullptr || size == 0) return;
-  const Kind kind = owner == Owner::kSegment ? Kind::kSegment : owner == Owner::kTensor ? Kind::kOwned : Kind::kForeign;
-  shim::RecordAlloc(kind, device, address, size, kind == Kind::kSegment ? flags : 0);
-  if (kind == Kind::kSegment) cards[device].reserved += size;
-  cards[device].changed = true;
+  if (owner == Owner::kSegment) {
+    // The other allocators have neither pools nor a cache for each stream, as far as can be seen.
+    const bool placed = current_backend != Backend::kAsync && current_backend != Backend::kPluggable;
+    shim::RecordSegment({reinterpret_cast<std::uintptr_t>(address), size, device, Kind::kSegment, 0, segment_flags},
+                        placed ? PlacementOfRequest(device) : format::Placement{});
+    cards[device].reserved += size;
+  } else {
+    shim::RecordAlloc(owner == Owner::kTensor ? Kind::kOwned : Kind::kForeign, device, address, size);
+  }
+  card_memory::NoteChange(device);
 }
 
-// Gives the size, or 0 if no block of the driver's starts there. A segment comes before a tensor at its start.
-std::uint64_t Remove(const void* address) {
+// A segment comes before a tensor at its start.
+std::uint64_t Freed(const void* address) {
+  if (address == nullptr) return 0;
   for (const Gauge gauge : {Gauge::kReserved, Gauge::kForeign, Gauge::kTensors}) {
     const auto block = shim::FindBlock(gauge, address);
     if (!block || !IsCard(block->device)) continue;
     shim::RecordFree(gauge, address);
-    if (gauge == Gauge::kReserved) cards[block->device].reserved -= block->size;
-    cards[block->device].changed = true;
+    if (gauge == Gauge::kReserved) {
+      cards[block->device].reserved -= block->size;
+      CloseHoles(block->address, block->size);
+    }
+    card_memory::NoteChange(block->device);
     return block->size;
   }
   return 0;
-}
-
-// cuMemGetInfo can take milliseconds, so beyond a first allowance it gets a hundredth of the time.
-void SampleMemory(int device) {
-  constexpr std::uint64_t kCostFactor = 100;
-  constexpr std::uint64_t kAllowance = kCostFactor * 100 * shim::kMillisecond;
-  static std::atomic<std::uint64_t> paid_until;
-  const std::uint64_t start = shim::ReadClock();
-  if (paid_until > start + kAllowance) return;
-  cards[device].changed = false;
-  const auto memory = driver::MemoryOf(device);
-  paid_until = std::max(paid_until.load(), start) + (kCostFactor * (shim::ReadClock() - start));
-  if (memory) shim::RecordDeviceMemory(device, memory->capacity - memory->free, memory->capacity);
-}
-
-}  // namespace
-
-void Allocated(Owner owner, int device, const void* address, std::uint64_t size) {
-  Add(owner, device, address, size, 0);
-}
-
-void Freed(const void* address) {
-  if (address != nullptr) Remove(address);
 }
 
 void Pinned(const void* address, std::uint64_t size) {
@@ -96,43 +74,6 @@ void Refused() {
   shim::RecordProblem(Severity::kUnseen,
                       "A library outside PyTorch's allocator was refused device memory. That is not listed as an OOM, "
                       "since the library may have coped. It cannot use what PyTorch has cached.");
-}
-
-void Created(std::uint64_t handle, const abi::AllocationProperties& properties) {
-  if (properties.location_type != abi::kLocationIsDevice || handle == 0) return;
-  const shim::KeepErrno keep;
-  const std::lock_guard lock(handles_lock);
-  handles->Insert(handle, {properties.location_id, 0});
-}
-
-void Released(std::uint64_t handle) {
-  const std::lock_guard lock(handles_lock);
-  if (handle != 0) handles->Erase(handle);
-}
-
-void Mapped(Owner owner, std::uint64_t handle, std::uintptr_t address, std::uint64_t size) {
-  Physical before{};
-  {
-    const std::lock_guard lock(handles_lock);
-    const Physical* physical = handles->Find(handle);
-    if (physical == nullptr) return;
-    before = *physical;
-  }
-  for (const Gauge gauge : {Gauge::kReserved, Gauge::kForeign}) {
-    if (before.mapped_at != 0 && shim::FindBlock(gauge, Pointer(before.mapped_at))) return;
-  }
-  Add(owner, before.device, Pointer(address), size, format::kContextExpandable);
-  const std::lock_guard lock(handles_lock);
-  if (Physical* physical = handles->Find(handle)) physical->mapped_at = address;
-}
-
-// One call can undo several mappings that lie end to end, though never a part of one.
-void Unmapped(std::uintptr_t address, std::uint64_t size) {
-  constexpr std::uint64_t kSmallestMapping = std::uint64_t{2} << 20;
-  for (std::uint64_t offset = 0; offset < size;) {
-    const std::uint64_t removed = Remove(Pointer(address + offset));
-    offset += removed != 0 ? removed : kSmallestMapping;
-  }
 }
 
 void UseBackend(Backend backend) {
@@ -159,7 +100,10 @@ void UseBackend(Backend backend) {
   } else {
     record(format::kNativeBackend, "");
   }
+  RecordSettings();
 }
+
+Backend CurrentBackend() { return current_backend; }
 
 bool HasSegments() { return current_backend == Backend::kNative; }
 
@@ -177,10 +121,7 @@ void UpdateCard(int device) {
     any_card_used = true;
     cupti::RecordGap();
   }
-  if (card.changed.load(std::memory_order_relaxed)) [[unlikely]] {
-    const shim::KeepErrno keep;
-    SampleMemory(device);
-  }
+  card_memory::SampleIfDue(device);
 }
 
 void UpdatePool(int device) {
@@ -188,9 +129,9 @@ void UpdatePool(int device) {
   const shim::KeepErrno keep;
   const auto bytes = driver::PoolBytes(device);
   if (!bytes || cards[device].pool.exchange(*bytes) == *bytes) return;
-  const void* address = Pointer(device + 1);
-  Remove(address);
-  Add(Owner::kSegment, device, address, *bytes, 0);
+  const void* address = reinterpret_cast<const void*>(static_cast<std::uintptr_t>(device) + 1);
+  Freed(address);
+  Allocated(Owner::kSegment, device, address, *bytes);
 }
 
 }  // namespace memtrace::cuda

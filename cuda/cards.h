@@ -3,39 +3,37 @@
 
 #include <cstdint>
 
-#include "cuda/abi.h"
 #include "cuda/owner.h"
+#include "format/trace_format.h"
 
 namespace memtrace::cuda {
 
+constexpr bool IsCard(int device) { return device >= 0 && device < format::kMaxCudaDevices; }
+
 // These make no CUDA call, so a CUPTI callback may use them. Report a free before the memory is released.
-void Allocated(Owner owner, int device, const void* address, std::uint64_t size);
-void Freed(const void* address);
+void Allocated(Owner owner, int device, const void* address, std::uint64_t size, std::uint8_t segment_flags = 0);
+std::uint64_t Freed(const void* address);  // gives the size, or 0 if no block of the driver's starts there
 void Pinned(const void* address, std::uint64_t size);
 void Unpinned(const void* address);
 void Refused();  // another library's request failed
-
-// The virtual memory calls. Memory counts while it is mapped, once however often, and only in the process that made it.
-void Created(std::uint64_t handle, const abi::AllocationProperties& properties);
-void Released(std::uint64_t handle);
-void Mapped(Owner owner, std::uint64_t handle, std::uintptr_t address, std::uint64_t size);
-void Unmapped(std::uintptr_t address, std::uint64_t size);
 
 enum class Backend : std::uint8_t { kUnknown, kNative, kAsync, kUncached, kPluggable };
 
 // Records which allocator PyTorch uses, and what cannot be seen with it.
 void UseBackend(Backend backend);
 
+Backend CurrentBackend();
 bool HasSegments();  // with true addresses, as only the native allocator has
 std::uint64_t ReservedBytes(int device);
 bool AnyCardUsed();
 
 // The rest ask the driver.
 
-// Records the card's identity the first time, and the driver's figures if memory was taken or released since the last.
+// Records the card's identity the first time, and the driver's figures if they are due.
 void UpdateCard(int device);
 
-// The cudaMallocAsync backend has no segments. One block, at a made-up address, stands for the driver's pool.
+// The cudaMallocAsync backend has no segments. One block, at a made-up address, stands for the driver's pool and
+// for what it holds for graphs.
 void UpdatePool(int device);
 
 }  // namespace memtrace::cuda

@@ -8,14 +8,12 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "cuda/abi.h"
 #include "cuda/binaries.h"
 #include "cuda/cards.h"
 #include "cuda/driver.h"
 #include "cuda/driver_calls.h"
 #include "cuda/route.h"
 #include "shim/base/clock.h"
-#include "shim/base/symbols.h"
 #include "shim/base/system.h"
 #include "shim/core/record.h"
 
@@ -40,8 +38,6 @@ decltype(&cuptiUnsubscribe) unsubscribe;
 // libcupti may call its own exported functions, and so our hooks.
 [[gnu::tls_model("initial-exec")]] thread_local bool changing_here;
 
-constexpr Library kCupti{"libcupti", "cuptiEnableCallback"};
-
 // A copy that is newer than the driver cannot work.
 void* Find(const char* name) { return FindInLibrary(kCupti.prefix, name, driver::MajorVersion()); }
 
@@ -56,20 +52,6 @@ bool UnderAnotherTool() {
   return false;
 }
 
-// From 13.5 on, torch.profiler has a backend that subscribes through ctypes, past the hooks. It offers to share CUPTI,
-// which works only if the first subscriber offered that too.
-bool SubscribeShared(void* get_device) {
-  constexpr std::uint32_t kFirstSharedVersion = 130500;
-  using Function = CUptiResult (*)(CUpti_SubscriberHandle*, CUpti_CallbackFunc, void*, abi::SubscriberParameters*);
-  const auto subscribe = reinterpret_cast<Function>(Find("cuptiSubscribe_v2"));
-  const auto get_version = MEMTRACE_FIND(cuptiGetVersion);
-  std::uint32_t version = 0;
-  if (subscribe == nullptr || get_version == nullptr || get_version(&version) != CUPTI_SUCCESS) return false;
-  abi::SubscriberParameters parameters{.name = "memtrace", .allow_others = 1};
-  return version >= kFirstSharedVersion &&
-         subscribe(&subscriber, OnDriverCall, get_device, &parameters) == CUPTI_SUCCESS;
-}
-
 State Subscribe() {
   if (!shim::CurrentSettings().cupti) return State::kSwitchedOff;
   if (UnderAnotherTool()) return State::kTaken;
@@ -80,8 +62,7 @@ State Subscribe() {
   if (subscribe == nullptr || enable == nullptr || get_device == nullptr || unsubscribe == nullptr) {
     return State::kNotLoaded;
   }
-  const CUptiResult result =
-      SubscribeShared(get_device) ? CUPTI_SUCCESS : subscribe(&subscriber, OnDriverCall, get_device);
+  const CUptiResult result = subscribe(&subscriber, OnDriverCall, get_device);
   if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED) return State::kTaken;
   if (result != CUPTI_SUCCESS) return State::kFailed;
   for (const CUpti_CallbackId call : MemoryCalls()) {
@@ -103,24 +84,6 @@ bool ChangeFrom(State expected, Change change) {
   changing_here = false;
   if (AnyCardUsed()) RecordGap();
   return true;
-}
-
-void GiveWay() {
-  if (changing_here || InForkedChild() || ChangeFrom(State::kUntried, [] { return State::kTaken; })) return;
-  const std::uint64_t deadline = shim::ReadClock() + (10 * shim::kSecond);
-  while (state == State::kChanging && shim::ReadClock() < deadline) sched_yield();
-  ChangeFrom(State::kSubscribed, [] {
-    unsubscribe(subscriber);
-    return State::kGaveWay;
-  });
-}
-
-template <typename... Arguments>
-abi::Status GiveWayTo(Hooked& hooked, const void* return_address, Arguments... arguments) {
-  void* real = hooked.RouteFrom(return_address).real;
-  if (real == nullptr) return abi::kCuptiNotInitialized;
-  GiveWay();
-  return reinterpret_cast<abi::Status (*)(Arguments...)>(real)(arguments...);
 }
 
 std::string_view WhyNotRunning() {
@@ -161,24 +124,14 @@ void RecordGap() {
   }
 }
 
-// Under names of their own, since cupti.h declares the real ones.
-MEMTRACE_EXPORT abi::Status SubscribeHook(void* handle, void* callback, void* data) asm("cuptiSubscribe");
-abi::Status SubscribeHook(void* handle, void* callback, void* data) {
-  static constinit Hooked hooked(kCupti, "cuptiSubscribe");
-  return GiveWayTo(hooked, __builtin_return_address(0), handle, callback, data);
-}
-
-MEMTRACE_EXPORT abi::Status SubscribeV2Hook(void* handle, void* callback, void* data,
-                                            void* parameters) asm("cuptiSubscribe_v2");
-abi::Status SubscribeV2Hook(void* handle, void* callback, void* data, void* parameters) {
-  static constinit Hooked hooked(kCupti, "cuptiSubscribe_v2");
-  return GiveWayTo(hooked, __builtin_return_address(0), handle, callback, data, parameters);
-}
-
-MEMTRACE_EXPORT abi::Status FinalizeHook() asm("cuptiFinalize");
-abi::Status FinalizeHook() {
-  static constinit Hooked hooked(kCupti, "cuptiFinalize");
-  return GiveWayTo(hooked, __builtin_return_address(0));
+void GiveWay() {
+  if (changing_here || InForkedChild() || ChangeFrom(State::kUntried, [] { return State::kTaken; })) return;
+  const std::uint64_t deadline = shim::ReadClock() + (10 * shim::kSecond);
+  while (state == State::kChanging && shim::ReadClock() < deadline) sched_yield();
+  ChangeFrom(State::kSubscribed, [] {
+    unsubscribe(subscriber);
+    return State::kGaveWay;
+  });
 }
 
 }  // namespace memtrace::cuda::cupti

@@ -35,6 +35,7 @@ constinit Call<std::size_t*, int> get_capacity("cuDeviceTotalMem_v2");
 constinit Call<std::size_t*, std::size_t*> get_memory("cuMemGetInfo_v2");
 constinit Call<void**, int> get_pool("cuDeviceGetDefaultMemPool");
 constinit Call<void*, int, void*> get_pool_attribute("cuMemPoolGetAttribute");
+constinit Call<int, int, void*> get_graph_attribute("cuDeviceGetGraphMemAttribute");
 constinit Call<int*> exchange_capture_mode("cuThreadExchangeStreamCaptureMode");
 
 // While a CUDA graph is captured, a call that the driver thinks unsafe spoils the capture, unless the mode is relaxed.
@@ -67,14 +68,15 @@ std::optional<int> CurrentDevice() {
 
 Identity Identify(int device) {
   Identity identity;
+  if (std::array<char, 128> name{}; get_name(name.data(), name.size() - 1, device)) identity.name.Add(name.data());
   if (abi::Uuid uuid{}; get_uuid(&uuid, device)) {
-    identity.uuid.Add("GPU");
+    // The driver names a slice of a card like "NVIDIA A100-SXM4-40GB MIG 1g.5gb", and gives the slice's own UUID.
+    identity.uuid.Add(shim::Contains(identity.name.view(), " MIG ") ? "MIG" : "GPU");
     for (std::size_t i = 0; i < uuid.size(); ++i) {
       if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) identity.uuid.Add('-');
       identity.uuid.Add(shim::Padded{uuid[i], 2, 16});
     }
   }
-  if (std::array<char, 128> name{}; get_name(name.data(), name.size() - 1, device)) identity.name.Add(name.data());
   if (std::size_t bytes = 0; get_capacity(&bytes, device)) identity.capacity = static_cast<std::int64_t>(bytes);
   return identity;
 }
@@ -92,7 +94,8 @@ std::optional<std::uint64_t> PoolBytes(int device) {
   void* pool = nullptr;
   std::uint64_t bytes = 0;
   if (!get_pool(&pool, device) || !get_pool_attribute(pool, abi::kPoolReservedBytes, &bytes)) return std::nullopt;
-  return bytes;
+  std::uint64_t for_graphs = 0;
+  return get_graph_attribute(device, abi::kGraphReservedBytes, &for_graphs) ? bytes + for_graphs : bytes;
 }
 
 }  // namespace memtrace::cuda::driver

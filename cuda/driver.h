@@ -29,7 +29,7 @@ struct Memory {
 // Answers only for the calling thread's device.
 std::optional<Memory> MemoryOf(int device);
 
-// What the pool behind cudaMallocAsync holds.
+// What the driver holds for cudaMallocAsync: its pool, and the memory of the graphs that captured such calls.
 std::optional<std::uint64_t> PoolBytes(int device);
 
 }  // namespace memtrace::cuda::driver

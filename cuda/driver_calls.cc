@@ -5,7 +5,9 @@
 
 #include "cuda/cards.h"
 #include "cuda/owner.h"
+#include "cuda/request.h"
 #include "cuda/route.h"
+#include "cuda/virtual_memory.h"
 #include "shim/base/system.h"
 
 namespace memtrace::cuda::cupti {
@@ -97,6 +99,14 @@ void OnSuccess(CUpti_CallbackId call, const CUpti_CallbackData& data, decltype(&
   }
 }
 
+void OnRefusal(CUpti_CallbackId call, const CUpti_CallbackData& data) {
+  if (OwnerOfMapping() == Owner::kOtherLibrary) {
+    Refused();
+  } else if (call == MEMTRACE_CALL(cuMemCreate)) {
+    current_request.driver_refused = static_cast<const cuMemCreate_params*>(data.functionParams)->size;
+  }
+}
+
 }  // namespace
 
 std::span<const CUpti_CallbackId> MemoryCalls() { return kMemoryCalls; }
@@ -114,8 +124,8 @@ void CUPTIAPI OnDriverCall(void* get_device, CUpti_CallbackDomain domain, CUpti_
   const CUresult result = *static_cast<const CUresult*>(event.functionReturnValue);
   if (result == CUDA_SUCCESS) {
     OnSuccess(call, event, reinterpret_cast<decltype(&cuptiGetDeviceId)>(get_device));
-  } else if (result == CUDA_ERROR_OUT_OF_MEMORY && OwnerOfMapping() == Owner::kOtherLibrary) {
-    Refused();
+  } else if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    OnRefusal(call, event);
   }
 }
 

@@ -5,10 +5,12 @@
 #include <cstdint>
 
 #include "cuda/abi.h"
-#include "cuda/cards.h"
+#include "cuda/card_memory.h"
 #include "cuda/cupti.h"
 #include "cuda/owner.h"
+#include "cuda/request.h"
 #include "cuda/route.h"
+#include "cuda/virtual_memory.h"
 
 namespace memtrace::cuda {
 namespace {
@@ -34,6 +36,9 @@ void* Wrap(void* function) {
 Status Create(std::uint64_t* handle, std::size_t size, const abi::AllocationProperties* properties,
               std::uint64_t flags) {
   const Status status = Forward<Create>(handle, size, properties, flags);
+  if (status == abi::kOutOfMemory && CallerAt(__builtin_return_address(0)) == Caller::kAllocator) {
+    current_request.driver_refused = size;
+  }
   if (status != abi::kSuccess || InForkedChild()) return status;
   StopTracingInForks();
   cupti::Start();
@@ -57,6 +62,7 @@ Status Map(std::uintptr_t address, std::size_t size, std::size_t offset, std::ui
 }
 
 Status Unmap(std::uintptr_t address, std::size_t size) {
+  card_memory::SampleBeforeRelease();
   if (!InForkedChild()) Unmapped(address, size);
   return Forward<Unmap>(address, size);
 }

@@ -16,14 +16,25 @@ summary('CUPTI', cuda_headers.found(), bool_yn: true)
 
 cuda_sources = files(
   'allocator_events.cc',
+  'allocator_settings.cc',
   'async_backend.cc',
   'binaries.cc',
+  'card_memory.cc',
   'cards.cc',
+  'contents.cc',
   'driver.cc',
+  'graph_hooks.cc',
   'mapping_hooks.cc',
+  'native_allocator.cc',
   'oom.cc',
+  'oom_message.cc',
+  'peaks.cc',
   'pluggable_hooks.cc',
+  'pools.cc',
+  'request.cc',
   'route.cc',
   'runtime_hooks.cc',
+  'virtual_memory.cc',
+  'waiting.cc',
 )
-cuda_sources += cuda_headers.found() ? files('cupti.cc', 'driver_calls.cc') : files('cupti_absent.cc')
+cuda_sources += cuda_headers.found() ? files('cupti.cc', 'cupti_hooks.cc', 'driver_calls.cc') : files('cupti_absent.cc')

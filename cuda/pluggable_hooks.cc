@@ -5,8 +5,11 @@
 #include <cstdint>
 
 #include "cuda/allocator_events.h"
+#include "cuda/card_memory.h"
 #include "cuda/cards.h"
+#include "cuda/native_allocator.h"
 #include "cuda/owner.h"
+#include "cuda/request.h"
 #include "cuda/route.h"
 #include "shim/base/symbols.h"
 #include "shim/core/record.h"
@@ -33,17 +36,14 @@ enum class Use : std::uint8_t {
 };
 
 Use UseOf(const void* allocator) {
-  static std::atomic<const std::atomic<void*>*> current_allocator;
-  static std::atomic<bool> frees_unseen;
-  if (current_allocator == nullptr) {
-    frees_unseen =
-        shim::FindSymbol("_ZN5torch4cuda22CUDAPluggableAllocator36CUDAPluggableAllocatorDeleterContext4freeEv")
-            .address != nullptr;
-    current_allocator =
-        static_cast<std::atomic<void*>*>(shim::FindSymbol("_ZN3c104cuda20CUDACachingAllocator9allocatorE").address);
+  if (const void* current = native_allocator::Current(); current != nullptr && current != allocator)
+    return Use::kMemPool;
+  static std::atomic<Use> as_current{Use::kMemPool};  // until it has been looked up
+  if (as_current == Use::kMemPool) {
+    const char* deleter = "_ZN5torch4cuda22CUDAPluggableAllocator36CUDAPluggableAllocatorDeleterContext4freeEv";
+    as_current = shim::FindSymbol(deleter).address != nullptr ? Use::kTensorsAtRuntimeCall : Use::kTensors;
   }
-  if (current_allocator != nullptr && current_allocator.load()->load() != allocator) return Use::kMemPool;
-  return frees_unseen ? Use::kTensorsAtRuntimeCall : Use::kTensors;
+  return as_current;
 }
 
 // Records an OOM unless memory was given. An allocator fails by returning null, or by throwing.
@@ -76,6 +76,7 @@ void* Malloc(const void* allocator, std::size_t size, int device, Allocate alloc
   const Use use = UseOf(allocator);
   if (use == Use::kMemPool) {
     void* address = AllocateAs(Owner::kCounted, allocate);
+    if (address == nullptr) current_request.driver_refused = size;
     Allocated(Owner::kSegment, device, address, size);
     return address;
   }
@@ -111,8 +112,12 @@ void* OldPluggableMalloc(void* allocator, std::size_t size, int device, void* st
 MEMTRACE_EXPORT void PluggableDelete(void* allocator, void* address) asm(MEMTRACE_PLUGGABLE("10raw_deleteEPv"));
 void PluggableDelete(void* allocator, void* address) {
   const Use use = InForkedChild() ? Use::kTensorsAtRuntimeCall : UseOf(allocator);
-  if (use == Use::kMemPool) Freed(address);
+  if (use == Use::kMemPool) {
+    card_memory::SampleBeforeRelease();
+    Freed(address);
+  }
   if (use == Use::kTensors) shim::RecordFree(format::Gauge::kTensors, address);
+  const OwnerScope scope(use == Use::kMemPool ? Owner::kCounted : OwnerScope::Current());
   real_delete(allocator, address);
 }
 

@@ -4,11 +4,13 @@
 #include "cuda/abi.h"
 #include "cuda/allocator_events.h"
 #include "cuda/async_backend.h"
+#include "cuda/card_memory.h"
 #include "cuda/cards.h"
 #include "cuda/cupti.h"
 #include "cuda/driver.h"
 #include "cuda/mapping_hooks.h"
 #include "cuda/owner.h"
+#include "cuda/pools.h"
 #include "cuda/route.h"
 #include "shim/base/system.h"
 
@@ -44,6 +46,7 @@ class Call {
     if (status == abi::kSuccess && traced()) {
       StopTracingInForks();
       cupti::Start();
+      pools::Start();
     }
     return status;
   }
@@ -115,7 +118,10 @@ Status cudaFree(void* address) {
   MEMTRACE_RUNTIME_CALL(cudaFree);
   if (address == nullptr) return call.ForwardAndStart(address);  // the usual way to make a context
   if (call.by_allocator()) NoteUnreportedSegment();
-  if (call.traced()) Freed(address);
+  if (call.traced()) {
+    card_memory::SampleBeforeRelease();
+    Freed(address);
+  }
   return call.Forward(address);
 }
 
@@ -138,6 +144,7 @@ Status cudaFreeAsync(void* address, void* stream) {
 
 Status cudaMemPoolTrimTo(void* pool, std::size_t kept) {
   MEMTRACE_RUNTIME_CALL(cudaMemPoolTrimTo);
+  if (call.traced()) card_memory::SampleBeforeRelease();
   const Status status = call.Forward(pool, kept);
   if (call.by_allocator()) async_backend::OnTrim();
   return status;
@@ -146,7 +153,10 @@ Status cudaMemPoolTrimTo(void* pool, std::size_t kept) {
 Status cudaMemGetInfo(std::size_t* free, std::size_t* capacity) {
   MEMTRACE_RUNTIME_CALL(cudaMemGetInfo);
   if (call.by_allocator()) async_backend::OnMemoryQuery(call.site());
-  return call.ForwardAndStart(free, capacity);
+  const Status status = call.ForwardAndStart(free, capacity);
+  // So that the report's highest figure is never below one that the program saw.
+  if (call.traced() && status == abi::kSuccess) card_memory::SampleCurrentCard();
+  return status;
 }
 
 Status cudaHostAlloc(void** address, std::size_t size, unsigned flags) {

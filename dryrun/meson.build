@@ -18,6 +18,7 @@ shipped = {
 # Not by `soversion`, which would add symbolic links, and a wheel cannot hold those.
 stand_in_driver = shared_library(
   'cuda',
+  'cuda/capture.cc',
   'cuda/driver_device.cc',
   'cuda/driver_kernels.cc',
   'cuda/driver_memory.cc',

@@ -1,14 +1,11 @@
-// CUPTI's callback API for the driver domain, as cupti_callbacks.h documents it: one subscriber at a time unless all
-// offer to share, called on the thread of the driver call, on entry and on exit, for the callback ids that it enabled.
+// CUPTI's callback API for the driver domain, as cupti_callbacks.h documents it: one subscriber at a time, called on
+// the thread of the driver call, on entry and on exit, for the callback ids that it enabled.
 #include <cupti.h>
 
-#include <algorithm>
 #include <bitset>
 #include <cstdlib>
 #include <mutex>
-#include <vector>
 
-#include "cuda/abi.h"
 #include "dryrun/cuda/machine.h"
 #include "dryrun/cuda/stubs.h"
 
@@ -19,27 +16,20 @@ struct Subscriber {
   CUpti_SubscriberHandle handle = nullptr;
   CUpti_CallbackFunc callback = nullptr;
   void* userdata = nullptr;
-  bool shares = false;
   std::bitset<CUPTI_DRIVER_TRACE_CBID_SIZE> enabled;
 };
 
 std::mutex mutex;
-
-// Never destroyed: PyTorch frees device memory from its own static destructors.
-std::vector<Subscriber>& Subscribers() {
-  static auto& subscribers = *new std::vector<Subscriber>;
-  return subscribers;
-}
+Subscriber subscribed;
 
 Subscriber* Find(CUpti_SubscriberHandle handle) {
-  const auto found = std::ranges::find(Subscribers(), handle, &Subscriber::handle);
-  return found == Subscribers().end() ? nullptr : &*found;
+  return handle != nullptr && handle == subscribed.handle ? &subscribed : nullptr;
 }
 
 void Deliver(std::uint32_t callback_id, const char* name, const void* parameters, CUresult* result,
              std::uint64_t* correlation) {
   std::unique_lock lock(mutex);
-  const std::vector<Subscriber> targets = Subscribers();
+  const Subscriber target = subscribed;
   lock.unlock();
   CUpti_CallbackData data{};
   data.callbackSite = result == nullptr ? CUPTI_API_ENTER : CUPTI_API_EXIT;
@@ -48,22 +38,7 @@ void Deliver(std::uint32_t callback_id, const char* name, const void* parameters
   data.functionReturnValue = result;
   data.context = ContextOf(CurrentDevice());
   data.correlationData = correlation;
-  for (const Subscriber& target : targets) {
-    if (target.enabled[callback_id]) target.callback(target.userdata, CUPTI_CB_DOMAIN_DRIVER_API, callback_id, &data);
-  }
-}
-
-CUptiResult Subscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void* userdata, bool shares) {
-  if (handle == nullptr) return CUPTI_ERROR_INVALID_PARAMETER;
-  const std::lock_guard lock(mutex);
-  const bool has_room = Subscribers().empty() || (shares && Subscribers().front().shares);
-  if (!has_room || std::getenv("FAKE_GPU_CUPTI_TAKEN") != nullptr) {
-    return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
-  }
-  *handle = static_cast<CUpti_SubscriberHandle>(NewHandle());
-  Subscribers().push_back({*handle, callback, userdata, shares, {}});
-  Observe(Deliver);
-  return CUPTI_SUCCESS;
+  if (target.enabled[callback_id]) target.callback(target.userdata, CUPTI_CB_DOMAIN_DRIVER_API, callback_id, &data);
 }
 
 }  // namespace
@@ -71,27 +46,34 @@ CUptiResult Subscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callbac
 extern "C" {
 
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void* userdata) {
-  return Subscribe(handle, callback, userdata, false);
+  if (handle == nullptr) return CUPTI_ERROR_INVALID_PARAMETER;
+  const std::lock_guard lock(mutex);
+  if (subscribed.handle != nullptr || std::getenv("FAKE_GPU_CUPTI_TAKEN") != nullptr) {
+    return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
+  }
+  *handle = static_cast<CUpti_SubscriberHandle>(NewHandle());
+  subscribed = {*handle, callback, userdata, {}};
+  Observe(Deliver);
+  return CUPTI_SUCCESS;
 }
 
-// Under a name of its own, since only newer headers declare it and its parameters.
-CUptiResult SubscribeV2(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void* userdata,
-                        const memtrace::cuda::abi::SubscriberParameters* parameters) asm("cuptiSubscribe_v2");
-CUptiResult SubscribeV2(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void* userdata,
-                        const memtrace::cuda::abi::SubscriberParameters* parameters) {
-  const bool shares = parameters != nullptr && parameters->size >= sizeof *parameters && parameters->allow_others != 0;
-  return Subscribe(handle, callback, userdata, shares);
+// Under a name of its own, since only newer headers declare it. Its further parameters are ignored.
+CUptiResult SubscribeV2(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback,
+                        void* userdata) asm("cuptiSubscribe_v2");
+CUptiResult SubscribeV2(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void* userdata) {
+  return cuptiSubscribe(handle, callback, userdata);
 }
 
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
   const std::lock_guard lock(mutex);
-  const auto erased = std::erase_if(Subscribers(), [&](const Subscriber& entry) { return entry.handle == handle; });
-  return erased != 0 ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_PARAMETER;
+  if (Find(handle) == nullptr) return CUPTI_ERROR_INVALID_PARAMETER;
+  subscribed = {};
+  return CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiFinalize() {
   const std::lock_guard lock(mutex);
-  Subscribers().clear();
+  subscribed = {};
   return CUPTI_SUCCESS;
 }
 
@@ -117,8 +99,7 @@ CUptiResult cuptiEnableDomain(uint32_t enable, CUpti_SubscriberHandle handle, CU
 }
 
 CUptiResult cuptiGetVersion(uint32_t* version) {
-  const char* chosen = std::getenv("FAKE_GPU_CUPTI_VERSION");
-  *version = chosen != nullptr ? std::strtoul(chosen, nullptr, 10) : CUPTI_API_VERSION;
+  *version = CUPTI_API_VERSION;
   return CUPTI_SUCCESS;
 }
 

@@ -38,7 +38,10 @@ CUresult cuDriverGetVersion(int* driverVersion) {
 }
 
 CUresult cuGetErrorString(CUresult error, const char** pStr) {
-  *pStr = error == CUDA_ERROR_OUT_OF_MEMORY ? "out of memory" : "refused by the stand-in GPU";
+  const bool in_capture = error >= CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED && error <= CUDA_ERROR_CAPTURED_EVENT;
+  *pStr = in_capture ? "a call was made that is not permitted while a stream is being captured"
+                     : "refused by the stand-in GPU";
+  if (error == CUDA_ERROR_OUT_OF_MEMORY) *pStr = "out of memory";
   return CUDA_SUCCESS;
 }
 
@@ -176,12 +179,6 @@ CUresult cuCtxSetCurrent(CUcontext ctx) {
 CUresult cuCtxGetDevice(CUdevice* device) {
   if (CurrentDevice() < 0) return CUDA_ERROR_INVALID_CONTEXT;
   *device = CurrentDevice();
-  return CUDA_SUCCESS;
-}
-
-CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
-  thread_local CUstreamCaptureMode current = CU_STREAM_CAPTURE_MODE_GLOBAL;
-  std::swap(*mode, current);
   return CUDA_SUCCESS;
 }
 

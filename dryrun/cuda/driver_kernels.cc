@@ -1,6 +1,5 @@
 // What Triton and PyTorch ask the driver in order to load and launch a kernel. No kernel runs.
 #include <cuda.h>
-#include <dlfcn.h>
 
 #include "dryrun/cuda/listener.h"
 #include "dryrun/cuda/machine.h"
@@ -22,13 +21,6 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* numBlocks, CUfunction 
 CUresult cuOccupancyMaxActiveClusters(int* numClusters, CUfunction /*func*/, const CUlaunchConfig* /*config*/) {
   *numClusters = 1;
   return CUDA_SUCCESS;
-}
-
-// The runtime keeps track of captures.
-CUresult cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus* captureStatus) {
-  static const auto ask =
-      reinterpret_cast<decltype(&cuStreamIsCapturing)>(dlsym(RTLD_DEFAULT, "cudaStreamIsCapturing"));
-  return ask(hStream, captureStatus);
 }
 
 CUresult cuCtxGetLimit(size_t* pvalue, CUlimit /*limit*/) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "dryrun/cuda/capture.h"
 #include "dryrun/cuda/machine.h"
 
 namespace fake_cuda {
@@ -36,6 +37,13 @@ CUresult Observed(std::uint32_t callback_id, const char* name, const Parameters&
 
 #define OBSERVED(name, parameters, ...) Observed(CUPTI_DRIVER_TRACE_CBID_##name, #name, parameters, __VA_ARGS__)
 
+// For the calls that can spoil a stream capture.
+#define UNSAFE(name, parameters, ...)                                 \
+  OBSERVED(name, parameters, [&](Machine& locked) -> CUresult {       \
+    const CUresult allowed = capture::CheckUnsafe();                  \
+    return allowed != CUDA_SUCCESS ? allowed : (__VA_ARGS__)(locked); \
+  })
+
 CUresult Allocate(Machine& machine, CUdeviceptr* address, std::size_t size) {
   const int device = CurrentDevice();
   if (device < 0) return CUDA_ERROR_INVALID_CONTEXT;
@@ -45,12 +53,14 @@ CUresult Allocate(Machine& machine, CUdeviceptr* address, std::size_t size) {
   return CUDA_SUCCESS;
 }
 
-CUresult Free(Machine& machine, CUdeviceptr address) {
+CUresult Free(Machine& machine, CUdeviceptr address, CUstream stream = nullptr) {
   const Range* range = machine.At(address);
   if (range == nullptr || range->use == Range::Use::kReservation) return CUDA_ERROR_INVALID_VALUE;
   Card& card = machine.cards[range->device];
   if (range->use == Range::Use::kPooled) {
     card.pool.used -= range->size;
+  } else if (range->use == Range::Use::kInGraph) {
+    capture::Free(stream, range->size);
   } else {
     card.used -= range->size;
   }
@@ -69,18 +79,18 @@ extern "C" {
 
 CUresult cuMemAlloc(CUdeviceptr* dptr, size_t bytesize) {
   const cuMemAlloc_v2_params parameters{dptr, bytesize};
-  return OBSERVED(cuMemAlloc_v2, parameters, [&](Machine& machine) { return Allocate(machine, dptr, bytesize); });
+  return UNSAFE(cuMemAlloc_v2, parameters, [&](Machine& machine) { return Allocate(machine, dptr, bytesize); });
 }
 
 CUresult cuMemAllocManaged(CUdeviceptr* dptr, size_t bytesize, unsigned int flags) {
   const cuMemAllocManaged_params parameters{dptr, bytesize, flags};
-  return OBSERVED(cuMemAllocManaged, parameters, [&](Machine& machine) { return Allocate(machine, dptr, bytesize); });
+  return UNSAFE(cuMemAllocManaged, parameters, [&](Machine& machine) { return Allocate(machine, dptr, bytesize); });
 }
 
 CUresult cuMemAllocPitch(CUdeviceptr* dptr, size_t* pPitch, size_t WidthInBytes, size_t Height,
                          unsigned int ElementSizeBytes) {
   const cuMemAllocPitch_v2_params parameters{dptr, pPitch, WidthInBytes, Height, ElementSizeBytes};
-  return OBSERVED(cuMemAllocPitch_v2, parameters, [&](Machine& machine) {
+  return UNSAFE(cuMemAllocPitch_v2, parameters, [&](Machine& machine) {
     *pPitch = RoundUp(WidthInBytes, 512);
     return Allocate(machine, dptr, *pPitch * Height);
   });
@@ -88,7 +98,7 @@ CUresult cuMemAllocPitch(CUdeviceptr* dptr, size_t* pPitch, size_t WidthInBytes,
 
 CUresult cuMemFree(CUdeviceptr dptr) {
   const cuMemFree_v2_params parameters{dptr};
-  return OBSERVED(cuMemFree_v2, parameters, [&](Machine& machine) { return Free(machine, dptr); });
+  return UNSAFE(cuMemFree_v2, parameters, [&](Machine& machine) { return Free(machine, dptr); });
 }
 
 CUresult cuMemAllocAsync(CUdeviceptr* dptr, size_t bytesize, CUstream hStream) {
@@ -96,6 +106,10 @@ CUresult cuMemAllocAsync(CUdeviceptr* dptr, size_t bytesize, CUstream hStream) {
   return OBSERVED(cuMemAllocAsync, parameters, [&](Machine& machine) {
     const int device = CurrentDevice();
     if (device < 0) return CUDA_ERROR_INVALID_CONTEXT;
+    if (bytesize != 0 && capture::Allocate(hStream, bytesize)) {
+      *dptr = machine.Place({bytesize, device, Range::Use::kInGraph});
+      return CUDA_SUCCESS;
+    }
     Pool& pool = machine.cards[device].pool;
     const std::uint64_t reserved = std::max(pool.reserved, RoundUp(pool.used + bytesize, kPoolStep));
     if (!machine.Charge(device, reserved - pool.reserved)) return CUDA_ERROR_OUT_OF_MEMORY;
@@ -110,7 +124,7 @@ CUresult cuMemAllocAsync(CUdeviceptr* dptr, size_t bytesize, CUstream hStream) {
 
 CUresult cuMemFreeAsync(CUdeviceptr dptr, CUstream hStream) {
   const cuMemFreeAsync_params parameters{dptr, hStream};
-  return OBSERVED(cuMemFreeAsync, parameters, [&](Machine& machine) { return Free(machine, dptr); });
+  return OBSERVED(cuMemFreeAsync, parameters, [&](Machine& machine) { return Free(machine, dptr, hStream); });
 }
 
 CUresult cuDeviceGetDefaultMemPool(CUmemoryPool* pool_out, CUdevice dev) {
@@ -126,7 +140,7 @@ CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attr, void
   if (attr == CU_MEMPOOL_ATTR_USED_MEM_HIGH) *bytes = PoolOf(pool).used_high;
   if (attr == CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT) *bytes = PoolOf(pool).reserved;
   if (attr == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH) *bytes = PoolOf(pool).reserved_high;
-  return CUDA_SUCCESS;
+  return capture::CheckQuery();
 }
 
 CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attr, void* /*value*/) {
@@ -152,7 +166,7 @@ CUresult cuMemGetInfo(size_t* free, size_t* total) {
   const Card& card = machine.cards[CurrentDevice()];
   *free = card.capacity - card.used;
   *total = card.capacity;
-  return CUDA_SUCCESS;
+  return capture::CheckQuery();
 }
 
 CUresult cuMemAddressReserve(CUdeviceptr* ptr, size_t size, size_t /*alignment*/, CUdeviceptr /*addr*/,
@@ -216,7 +230,7 @@ CUresult cuMemUnmap(CUdeviceptr ptr, size_t size) {
 
 CUresult cuMemHostAlloc(void** pp, size_t bytesize, unsigned int Flags) {
   const cuMemHostAlloc_params parameters{pp, bytesize, Flags};
-  return OBSERVED(cuMemHostAlloc, parameters, [&](Machine& machine) {
+  return UNSAFE(cuMemHostAlloc, parameters, [&](Machine& machine) {
     *pp = nullptr;
     if (bytesize == 0) return CUDA_SUCCESS;
     void* memory = mmap(nullptr, bytesize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -229,7 +243,7 @@ CUresult cuMemHostAlloc(void** pp, size_t bytesize, unsigned int Flags) {
 
 CUresult cuMemFreeHost(void* p) {
   const cuMemFreeHost_params parameters{p};
-  return OBSERVED(cuMemFreeHost, parameters, [&](Machine& machine) {
+  return UNSAFE(cuMemFreeHost, parameters, [&](Machine& machine) {
     const auto block = machine.pinned.extract(reinterpret_cast<std::uintptr_t>(p));
     if (block.empty()) return CUDA_ERROR_INVALID_VALUE;
     munmap(p, block.mapped());
@@ -239,7 +253,7 @@ CUresult cuMemFreeHost(void* p) {
 
 CUresult cuMemHostRegister(void* p, size_t bytesize, unsigned int Flags) {
   const cuMemHostRegister_v2_params parameters{p, bytesize, Flags};
-  return OBSERVED(cuMemHostRegister_v2, parameters, [&](Machine& machine) {
+  return UNSAFE(cuMemHostRegister_v2, parameters, [&](Machine& machine) {
     const bool added = machine.pinned.emplace(reinterpret_cast<std::uintptr_t>(p), bytesize).second;
     return added ? CUDA_SUCCESS : CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
   });
@@ -247,7 +261,7 @@ CUresult cuMemHostRegister(void* p, size_t bytesize, unsigned int Flags) {
 
 CUresult cuMemHostUnregister(void* p) {
   const cuMemHostUnregister_params parameters{p};
-  return OBSERVED(cuMemHostUnregister, parameters, [&](Machine& machine) {
+  return UNSAFE(cuMemHostUnregister, parameters, [&](Machine& machine) {
     const bool removed = machine.pinned.erase(reinterpret_cast<std::uintptr_t>(p)) == 1;
     return removed ? CUDA_SUCCESS : CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
   });

@@ -39,11 +39,12 @@ struct Card {
   std::size_t used = 0;
   bool has_context = false;
   Pool pool;
+  std::size_t graph_bytes = 0;  // for the stream-ordered allocations of launched graphs
 };
 
 // A run of device addresses.
 struct Range {
-  enum class Use : std::uint8_t { kAllocation, kPooled, kReservation };
+  enum class Use : std::uint8_t { kAllocation, kPooled, kInGraph, kReservation };
   std::size_t size = 0;
   int device = 0;
   Use use = Use::kAllocation;

@@ -9,6 +9,7 @@
 #include <string>
 #include <utility>
 
+#include "dryrun/cuda/capture.h"
 #include "dryrun/cuda/machine.h"
 #include "dryrun/cuda/stubs.h"
 
@@ -170,9 +171,8 @@ cudaError_t cudaMemPoolTrimTo(cudaMemPool_t memPool, size_t minBytesToKeep) {
   return Result(cuMemPoolTrimTo(memPool, minBytesToKeep));
 }
 
-cudaError_t cudaDeviceGetGraphMemAttribute(int /*device*/, cudaGraphMemAttributeType /*attr*/, void* value) {
-  *static_cast<std::uint64_t*>(value) = 0;
-  return cudaSuccess;
+cudaError_t cudaDeviceGetGraphMemAttribute(int device, cudaGraphMemAttributeType attr, void* value) {
+  return Result(cuDeviceGetGraphMemAttribute(device, static_cast<CUgraphMem_attribute>(attr), value));
 }
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
@@ -254,7 +254,55 @@ cudaError_t cudaLaunchHostFunc(cudaStream_t /*stream*/, cudaHostFn_t fn, void* u
   return cudaSuccess;
 }
 
-// Graphs.
+// All work is complete at once, so waiting can only go wrong by spoiling a capture.
+
+cudaError_t cudaDeviceSynchronize() { return Result(capture::CheckWaitForDevice()); }
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return Result(capture::CheckWaitFor(stream)); }
+cudaError_t cudaStreamQuery(cudaStream_t stream) { return Result(capture::CheckWaitFor(stream)); }
+cudaError_t cudaEventSynchronize(cudaEvent_t event) { return Result(capture::CheckWaitFor(event)); }
+cudaError_t cudaEventQuery(cudaEvent_t event) { return Result(capture::CheckWaitFor(event)); }
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) { return cudaEventRecordWithFlags(event, stream); }
+
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned int flags) {
+  capture::Record(event, flags == cudaEventRecordExternal ? nullptr : stream);
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned int /*flags*/) {
+  capture::Wait(stream, event);
+  return cudaSuccess;
+}
+
+// Graphs. A graph's handle also stands for each of its instances.
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
+  return Result(capture::Begin(stream, static_cast<CUstreamCaptureMode>(mode)));
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* pGraph) {
+  return Result(capture::End(stream, pGraph));
+}
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* pCaptureStatus) {
+  *pCaptureStatus = static_cast<cudaStreamCaptureStatus>(capture::InfoOf(stream).status);
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t* pGraphExec, cudaGraph_t graph, unsigned long long /*flags*/) {
+  *pGraphExec = reinterpret_cast<cudaGraphExec_t>(graph);
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* pGraphExec, cudaGraph_t graph, unsigned long long flags) {
+  return cudaGraphInstantiate(pGraphExec, graph, flags);
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t /*stream*/) {
+  NeedContext();
+  NoteLaunch(nullptr);
+  return Result(capture::Launch(reinterpret_cast<CUgraph>(graphExec)));
+}
 
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
   return Result(cuThreadExchangeStreamCaptureMode(reinterpret_cast<CUstreamCaptureMode*>(mode)));

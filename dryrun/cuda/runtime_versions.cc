@@ -3,11 +3,10 @@
 #include <cuda.h>
 
 #include <array>
-#include <atomic>
 #include <cstring>
 
+#include "dryrun/cuda/capture.h"
 #include "dryrun/cuda/machine.h"
-#include "dryrun/cuda/stubs.h"
 
 namespace fake_cuda {
 namespace {
@@ -54,10 +53,6 @@ int Describe(char* properties, std::size_t size, std::size_t Field::*offset, int
   return cuDeviceTotalMem(reinterpret_cast<std::size_t*>(properties + kTotalMemory), device);
 }
 
-// Graph capture, as far as it steers the caching allocator into a private pool: one at a time, on one stream.
-std::atomic<void*> capturing_stream;
-std::atomic<std::uint64_t> captures;
-
 }  // namespace
 
 extern "C" {
@@ -67,33 +62,17 @@ int cudaGetDeviceProperties_v2(char* properties, int device) {
 }
 int cudaGetDeviceProperties(char* properties, int device) { return Describe(properties, 1008, &Field::in_13, device); }
 
-int cudaStreamBeginCapture(void* stream, int /*mode*/) {
-  ++captures;
-  capturing_stream = stream;
-  return 0;
-}
-
-int cudaStreamEndCapture(void* /*stream*/, void** graph) {
-  capturing_stream = nullptr;
-  *graph = NewHandle();
-  return 0;
-}
-
-int cudaStreamIsCapturing(void* stream, int* status) {
-  const bool active = stream != nullptr && stream == capturing_stream;
-  *status = active ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
-  return 0;
-}
-
-int cudaStreamGetCaptureInfo_v2(void* stream, int* status, std::uint64_t* id, void** graph, void* /*dependencies*/,
+int cudaStreamGetCaptureInfo_v2(CUstream stream, int* status, std::uint64_t* id, CUgraph* graph, void* /*dependencies*/,
                                 std::size_t* count) {
-  if (id != nullptr) *id = captures;
-  if (graph != nullptr) *graph = &captures;
+  const capture::Info info = capture::InfoOf(stream);
+  *status = info.status;
+  if (id != nullptr) *id = reinterpret_cast<std::uintptr_t>(info.graph);
+  if (graph != nullptr) *graph = info.graph;
   if (count != nullptr) *count = 0;
-  return cudaStreamIsCapturing(stream, status);
+  return 0;
 }
 
-int cudaStreamGetCaptureInfo(void* stream, int* status, std::uint64_t* id, void** graph, void* dependencies,
+int cudaStreamGetCaptureInfo(CUstream stream, int* status, std::uint64_t* id, CUgraph* graph, void* dependencies,
                              void* /*edges*/, std::size_t* count) {
   return cudaStreamGetCaptureInfo_v2(stream, status, id, graph, dependencies, count);
 }

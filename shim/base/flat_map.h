@@ -45,6 +45,14 @@ class FlatMap {
     --size_;
   }
 
+  // Calls `visit(key, value)` for each entry, in no order.
+  template <typename Visit>
+  void ForEach(Visit visit) const {
+    for (const Entry& entry : entries_) {
+      if (!IsEmpty(entry.key)) visit(entry.key, entry.value);
+    }
+  }
+
   std::size_t size() const { return size_; }
 
  private:

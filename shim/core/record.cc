@@ -46,7 +46,10 @@ void Record(const BlockInfo& info, std::uint8_t flags, std::uint64_t identity) {
   Record(info, flags, identity, [](const Section&) { return true; });
 }
 
-BlockInfo InfoOf(const Block& block) { return {block.address, block.size, block.device, block.kind, block.context}; }
+BlockInfo InfoOf(const Section& section, const Block& block) {
+  const std::uint8_t flags = block.context != 0 ? section.recorder().catalog().ContextOf(block.context).flags : 0;
+  return {block.address, block.size, block.device, block.kind, block.context, flags};
+}
 
 void AddNote(const Recorder::Note& note) {
   if (const Section section; section) section.recorder().AddNote(note);
@@ -203,17 +206,14 @@ std::optional<BlockInfo> FindBlock(Gauge gauge, const void* address) {
   const Section section;
   if (!section) return std::nullopt;
   const Block* block = section.recorder().ledger().Find(gauge, reinterpret_cast<std::uintptr_t>(address));
-  return block != nullptr ? std::optional(InfoOf(*block)) : std::nullopt;
+  return block != nullptr ? std::optional(InfoOf(section, *block)) : std::nullopt;
 }
 
 PageVector<BlockInfo> LiveBlocks(int device) {
   PageVector<BlockInfo> blocks;
   if (const Section section; section) {
     section.recorder().ledger().ForEachBlock([&](const Block& block) {
-      if (block.device != device) return;
-      BlockInfo info = InfoOf(block);
-      if (info.context != 0) info.flags = section.recorder().catalog().ContextOf(info.context).flags;
-      blocks.Push(info);
+      if (block.device == device) blocks.Push(InfoOf(section, block));
     });
   }
   return blocks;

@@ -18,7 +18,7 @@ struct BlockInfo {
   int device = format::kCpuDevice;
   Kind kind = Kind::kOwned;
   std::uint32_t context = 0;  // filled in by FindBlock and LiveBlocks
-  std::uint8_t flags = 0;     // the context's; filled in by LiveBlocks
+  std::uint8_t flags = 0;     // the context's; filled in by the same two
 };
 
 struct Oom {

@@ -8,7 +8,7 @@ import contextlib, ctypes, json, os, torch
 MIB = 1 << 20
 EXTENSION = {str(fake_gpu.FOLDER / "libextension.so")!r}
 extension = ctypes.CDLL(EXTENSION)
-for function in (extension.runtime_malloc, extension.driver_malloc):
+for function in (extension.runtime_malloc, extension.driver_malloc, extension.map_on_host):
     function.restype = ctypes.c_void_p
 def empty(mib, device="cuda"):
     return torch.empty(mib * MIB, dtype=torch.uint8, device=device)

@@ -1,6 +1,7 @@
 """PyTorch's CUDA build on the stand-in GPU. test_gpu_check.py runs the comparisons that are also meant for cards."""
 
 import json
+import re
 
 import pytest
 
@@ -145,14 +146,14 @@ def test_a_retry_that_succeeds_is_no_oom_and_a_cap_is_no_full_card(tmp_path):
     verdicts = [(oom["verdict"], oom["site"]["line"]) for oom in report["ooms"]]
     assert verdicts == [("capped", run.line("capped")), ("capped", run.line("in pieces"))]
     assert ["expandable_segments" in oom["advice"] for oom in report["ooms"]] == [False, True]
-    assert f"train.py:{run.line('pins')} pins" in run.stderr
+    assert re.search(rf"train.py:{run.line('pins')} via prelude.py:\d+ pins", run.stderr)
     assert "this process is capped" in run.stderr
     assert ["was refused device memory" in problem for problem in report["problems"]] == [True]
 
 
 @pytest.mark.parametrize(
     ("way", "words", "blamed"),
-    [("full", "the card is full", "scores.append("), ("fragmented", "fragmented, not full", "samples.append(")],
+    [("full", "the card is full", "scores.append("), ("fragmented", "free memory is fragmented", "samples.append(")],
 )
 def test_the_example_is_explained_on_stderr_and_in_the_report(tmp_path, way, words, blamed):
     script = harness.ROOT / "examples" / "gpu_oom.py"

@@ -50,17 +50,43 @@ def test_expandable_segments_stay_exact_after_a_profiler_or_the_report_says_that
     assert report["devices"]["cuda:0"]["reserved_peak_bytes"] == run.printed
 
 
-def test_a_cupti_that_can_be_shared_admits_a_subscriber_that_passes_the_hooks(tmp_path):
-    source = """
+@pytest.mark.parametrize(
+    "start",
+    [
+        "torch.profiler.profile().start()",
+        # As Triton's Proton does.
+        "assert ctypes.CDLL('libcupti-fake.so').cuptiSubscribe(ctypes.byref(ctypes.c_void_p()), None, None) == 0",
+    ],
+    ids=["torch.profiler", "dlsym"],
+)
+def test_cupti_is_given_up_before_a_tool_starts_that_does_not_call_the_hooked_cupti_subscribe(tmp_path, start):
+    source = f"""
         kept = empty(10)
-        cupti, handle = ctypes.CDLL("libcupti-fake.so"), ctypes.c_void_p()
-        parameters = (ctypes.c_size_t * 5)(40, 0, 0, 0, 1)
-        print(cupti.cuptiSubscribe_v2(ctypes.byref(handle), None, None, parameters))
-        extension.driver_malloc(2 * MIB)  # driver
+        extension.driver_malloc(1 * MIB)  # before
+        {start}
+        extension.driver_malloc(2 * MIB)
     """
-    run = trace(tmp_path, source, env={"FAKE_GPU_CUPTI_VERSION": 130500})
-    assert run.printed == 0
-    assert by_line(run.report()["devices"]["cuda:0"]["foreign_sites"]) == {run.line("driver"): 2 * MIB}
+    run = trace(tmp_path, source)
+    report = run.report()
+    assert by_line(report["devices"]["cuda:0"]["foreign_sites"]) == {run.line("before"): MIB}
+    assert ["only until another tool" in problem for problem in report["problems"]] == [True]
+
+
+def test_dlsym_still_knows_its_caller_and_reports_its_errors(tmp_path):
+    """RTLD_NEXT means the library after the caller, which for the second library here is libc."""
+    (tmp_path / "wrap.c").write_text(
+        "#define _GNU_SOURCE\n#include <dlfcn.h>\n"
+        'int getpagesize(void) { return NUMBER + ((int (*)(void))dlsym(RTLD_NEXT, "getpagesize"))(); }'
+    )
+    for number in 1, 20:
+        harness.execute(["cc", "-shared", "-fPIC", f"-DNUMBER={number}", "-o", f"{number}.so", "wrap.c"], cwd=tmp_path)
+    (tmp_path / "main.c").write_text(
+        "#include <dlfcn.h>\n#include <stdio.h>\nint getpagesize(void);\n"
+        'int main(void) { dlsym(0, "missing"); puts(dlerror()); printf("%d", getpagesize()); }'
+    )
+    harness.execute(["cc", "-o", "main", "main.c", "-ldl"], cwd=tmp_path)
+    run = harness.trace(tmp_path, ["./main"], env={"LD_PRELOAD": f"./1.so:{harness.SHIM}:./20.so"})
+    assert run.stdout == f"./main: undefined symbol: missing\n{os.sysconf('SC_PAGE_SIZE') + 21}"
 
 
 @pytest.mark.slow

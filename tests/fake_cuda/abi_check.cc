@@ -18,15 +18,14 @@ static_assert(kCuptiNotInitialized == CUPTI_ERROR_NOT_INITIALIZED);
 static_assert(kRelaxedCapture == CU_STREAM_CAPTURE_MODE_RELAXED);
 static_assert(kPoolReservedBytes == CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT);
 static_assert(kLocationIsDevice == CU_MEM_LOCATION_TYPE_DEVICE);
+static_assert(kGraphReservedBytes == CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT);
+#if CUDA_VERSION >= 12020
+static_assert(kLocationIsHost == CU_MEM_LOCATION_TYPE_HOST && kLocationIsHost + 1 == CU_MEM_LOCATION_TYPE_HOST_NUMA &&
+              kLocationIsCurrentNode == CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT);
+#endif
 static_assert(sizeof(Uuid) == sizeof(CUuuid));
 static_assert(offsetof(AllocationProperties, location_type) == offsetof(CUmemAllocationProp, location.type));
 static_assert(offsetof(AllocationProperties, location_id) == offsetof(CUmemAllocationProp, location.id));
-#if CUPTI_API_VERSION >= 130200
-static_assert(sizeof(SubscriberParameters) == CUpti_SubscriberParams_STRUCT_SIZE);
-static_assert(offsetof(SubscriberParameters, name) == offsetof(CUpti_SubscriberParams, subscriberName));
-static_assert(offsetof(SubscriberParameters, allow_others) ==
-              offsetof(CUpti_SubscriberParams, allowMultipleSubscribers));
-#endif
 
 // Whether a function returns a status and takes integers or pointers of these widths.
 template <std::size_t... kWidths, typename Result, typename... Arguments>
@@ -54,7 +53,7 @@ static_assert(Takes<8>(cuDriverGetVersion) && Takes<8>(cuCtxGetDevice) && Takes<
               Takes<8, 4, 4>(cuDeviceGetName));
 static_assert(Takes<8, 4>(cuDeviceTotalMem_v2) && Takes<8, 8>(cuMemGetInfo_v2));
 static_assert(Takes<8, 4>(cuDeviceGetDefaultMemPool) && Takes<8>(cuThreadExchangeStreamCaptureMode));
-static_assert(Takes<8, 8, 8>(cuptiSubscribe));
+static_assert(Takes<8, 8, 8>(cuptiSubscribe) && Takes<8, 8>(cuptiActivityRegisterCallbacks));
 
 }  // namespace
 }  // namespace memtrace::cuda::abi

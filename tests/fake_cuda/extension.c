@@ -31,6 +31,55 @@ int map_and_unmap(size_t piece) {
          cuMemUnmap(address, 3 * piece) || cuMemRelease(first) || cuMemRelease(second);
 }
 
+// As NCCL makes the host's side of its buffers.
+CUdeviceptr map_on_host(size_t size) {
+  CUmemAllocationProp properties = {.location = {.type = CU_MEM_LOCATION_TYPE_HOST_NUMA, .id = 0}};
+  CUmemGenericAllocationHandle handle = 0;
+  CUdeviceptr address = 0;
+  const int failed = cuMemCreate(&handle, size, &properties, 0) || cuMemAddressReserve(&address, size, 0, 0, 0) ||
+                     cuMemMap(address, size, 0, handle, 0);
+  return failed ? 0 : address;
+}
+
+int unmap(CUdeviceptr address, size_t size) { return cuMemUnmap(address, size) != CUDA_SUCCESS; }
+
+// An allocator like vLLM's, whose memory can be taken away and put back while the addresses stay.
+static struct Piece {
+  CUdeviceptr address;
+  size_t size;
+  CUmemGenericAllocationHandle handle;
+} pieces[16];
+static int piece_count;
+
+static int wake_piece(struct Piece* piece) {
+  CUmemAllocationProp properties = {.location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = 0}};
+  return cuMemCreate(&piece->handle, piece->size, &properties, 0) ||
+         cuMemMap(piece->address, piece->size, 0, piece->handle, 0);
+}
+
+static int rest_piece(const struct Piece* piece) {
+  return cuMemUnmap(piece->address, piece->size) || cuMemRelease(piece->handle);
+}
+
+void* engine_alloc(size_t size, int device, cudaStream_t stream) {
+  (void)device, (void)stream;
+  struct Piece* piece = &pieces[piece_count];
+  piece->size = size;
+  if (cuMemAddressReserve(&piece->address, size, 0, 0, 0) || wake_piece(piece)) return NULL;
+  ++piece_count;
+  return (void*)piece->address;  // NOLINT(performance-no-int-to-ptr)
+}
+
+void engine_free(void* address, size_t size, int device, cudaStream_t stream) {
+  (void)size, (void)device, (void)stream;
+  for (int i = 0; i < piece_count; ++i) {
+    if (pieces[i].address == (CUdeviceptr)address) rest_piece(&pieces[i]);
+  }
+}
+
+int engine_sleep(int index) { return rest_piece(&pieces[index]); }
+int engine_wake(int index) { return wake_piece(&pieces[index]); }
+
 void* direct_alloc(size_t size, int device, cudaStream_t stream) {
   (void)device, (void)stream;
   return runtime_malloc(size);

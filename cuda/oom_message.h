@@ -1,0 +1,23 @@
+// The lines on stderr that say why a card refused a request. They follow those about the tensors.
+#pragma once
+
+#include "cuda/contents.h"
+#include "format/pools.h"
+#include "format/shortage.h"
+#include "shim/base/text.h"
+
+namespace memtrace::cuda {
+
+struct RefusedOnCard {
+  int device = 0;
+  Contents card{};
+  format::Placement placement{};
+  format::RefusedRequest figures{};
+};
+
+using OomLines = shim::Text<2048>;
+
+// Rearranges `oom.card` as it goes.
+OomLines DescribeRefusal(RefusedOnCard& oom);
+
+}  // namespace memtrace::cuda

@@ -1,0 +1,75 @@
+// Why a card refused a request. The library's lines on stderr and the report must agree, so both use this.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string_view>
+
+#include "format/pools.h"
+
+namespace memtrace::format {
+
+// Bytes on a card at an OOM. -1: not known.
+struct RefusedRequest {
+  std::int64_t requested = 0;
+  std::int64_t live = 0;
+  std::int64_t reserved = -1;
+  std::int64_t device_free = -1;
+  std::int64_t capacity = -1;
+  Refusal refusal{};
+
+  // Free inside the allocator's segments, and on the card.
+  [[nodiscard]] constexpr std::int64_t cached() const {
+    return std::max<std::int64_t>(reserved - live - refusal.unmapped, 0);
+  }
+  // The part of that which this request could have used, had it been in one piece.
+  [[nodiscard]] constexpr std::int64_t usable() const {
+    return std::max<std::int64_t>(cached() - refusal.in_other_pools - refusal.on_other_streams - refusal.waiting, 0);
+  }
+  [[nodiscard]] constexpr std::int64_t free_outside() const { return std::max<std::int64_t>(device_free, 0); }
+
+  // The request would have fitted on the card, but not the larger segment that the allocator wanted for it.
+  [[nodiscard]] constexpr bool segment_was_too_large() const {
+    return requested <= device_free && device_free < refusal.driver_refused;
+  }
+};
+
+enum class Shortage : std::uint8_t {
+  kFull,         // the free bytes, all taken together, were too few
+  kCapped,       // the card had room, so a limit on the process refused the request
+  kFragmented,   // the free bytes were enough, but not in one piece
+  kOtherPool,    // they were enough, but most were kept for another pool
+  kOtherStream,  // the same, for another stream
+  kWaiting,      // the same, for work that record_stream had named
+};
+
+// Where the cached bytes were that would have sufficed for the request, or kFull if they would not have.
+constexpr Shortage ShortageInCache(const RefusedRequest& request, std::int64_t free_outside) {
+  // A full card always has some scraps, and they can add up to a small request. Joining them would gain nothing.
+  const bool only_scraps = request.cached() == 0 || request.cached() < request.reserved / 100;
+  if (only_scraps || request.cached() < request.requested - free_outside) return Shortage::kFull;
+  const Refusal& parts = request.refusal;
+  const std::int64_t most = std::max({parts.in_other_pools, parts.on_other_streams, parts.waiting});
+  if (request.usable() >= std::max(most, request.requested - free_outside)) return Shortage::kFragmented;
+  if (most == parts.in_other_pools) return Shortage::kOtherPool;
+  return most == parts.on_other_streams ? Shortage::kOtherStream : Shortage::kWaiting;
+}
+
+constexpr Shortage ShortageOf(const RefusedRequest& request) {
+  // With less room than a segment of the default size, lifting a limit would not have helped.
+  constexpr std::int64_t kLeastRoom = std::int64_t{20} << 20;
+  const bool has_room = request.device_free - kLeastRoom >= request.requested;
+  if (has_room && request.refusal.driver_refused <= 0) return Shortage::kCapped;
+  return ShortageInCache(request, request.free_outside());
+}
+
+// The fact that holds the allocator's settings, with the variable that they came from: "PYTORCH_ALLOC_CONF=a:1,b:2".
+inline constexpr std::string_view kAllocatorSettingsFact = "cuda_allocator_settings";
+
+// Facts about one card. Their names end in its ordinal.
+// The most bytes in tensors outside the moments when PyTorch restored a pool's state, once such a moment has had more.
+inline constexpr std::string_view kPeakOutsideRestoresFact = "peak_outside_restores:";
+// The freed bytes that were waiting on record_stream when the tensors were at their peak.
+inline constexpr std::string_view kWaitingAtPeakFact = "waiting_at_peak:";
+
+}  // namespace memtrace::format
