@@ -137,7 +137,7 @@ inline constexpr auto kRows = [] {
       {Row::kEarlierMemory, "earlier process memory", kPreamble,
        {"age", figure("anon"), figure("file"), figure("shared"), figure("rss_peak"), figure("private"),
         figure("malloc_used"), figure("malloc_free"), figure("limit"), figure("own"), "own_tensors"}},
-      {Row::kOpened, "end of the preamble", kPreamble, {}},
+      {Row::kPreambleEnd, "end of the preamble", kPreamble, {}},
   });
   // clang-format on
 }();

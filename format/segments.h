@@ -28,20 +28,20 @@ struct CardFigures {
   [[nodiscard]] constexpr std::int64_t cached() const { return std::max<std::int64_t>(reserved - live, 0); }
 };
 
-enum class Verdict : std::uint8_t {
+enum class OomDiagnosis : std::uint8_t {
   kFull,        // the free bytes, all taken together, were too few
   kFragmented,  // they were enough, but not in one piece
   kCapped,      // the card had room, so a limit on the process refused the request
 };
 
-constexpr Verdict Judge(const CardFigures& card) {
+constexpr OomDiagnosis DiagnoseOom(const CardFigures& card) {
   // The allocator rounds a request up by less than this when it asks the driver for a segment.
   constexpr std::int64_t kRounding = std::int64_t{20} << 20;
-  if (card.device_free - kRounding >= card.requested) return Verdict::kCapped;
+  if (card.device_free - kRounding >= card.requested) return OomDiagnosis::kCapped;
   // A full card always has some scraps, and they can add up to a small request. Joining them would gain nothing.
   const bool worth_joining = card.cached() > 0 && card.cached() >= card.reserved / 100;
   const bool enough = card.cached() >= card.requested - std::max<std::int64_t>(card.device_free, 0);
-  return worth_joining && enough ? Verdict::kFragmented : Verdict::kFull;
+  return worth_joining && enough ? OomDiagnosis::kFragmented : OomDiagnosis::kFull;
 }
 
 // A segment, a page of an expandable segment, or a live block.

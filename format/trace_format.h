@@ -61,7 +61,7 @@ enum class Row : std::uint8_t {
   kCounts = 34,
   kOpenRegion = 35,
   kEarlierMemory = 36,
-  kOpened = 39,
+  kPreambleEnd = 39,
 };
 
 // What a block is.
@@ -79,9 +79,9 @@ enum class Kind : std::uint8_t {
 
 // A sum of live blocks on one device, whose peak the writer keeps exactly.
 enum class Gauge : std::uint8_t {
-  kTensors = 0,   // owned and shared
-  kGated = 1,     // the same without what was received from other processes
-  kBorrowed = 2,  // borrowed and mapped
+  kTensors = 0,     // owned and shared
+  kOwnTensors = 1,  // the same without what was received from other processes
+  kBorrowed = 2,    // borrowed and mapped
   kReserved = 3,
   kPinned = 4,
   kForeign = 5,
@@ -89,7 +89,7 @@ enum class Gauge : std::uint8_t {
 };
 inline constexpr std::size_t kGaugeCount = 7;
 
-// The gauge that counts a kind. kGated counts some kinds as well: see IsGated.
+// The gauge that counts a kind. kOwnTensors counts some kinds as well: see IsOwnTensor.
 constexpr Gauge GaugeOf(Kind kind) {
   switch (kind) {
     case Kind::kOwned:
@@ -111,7 +111,7 @@ constexpr Gauge GaugeOf(Kind kind) {
   return Gauge::kHeap;
 }
 
-constexpr bool IsGated(Kind kind) { return kind == Kind::kOwned || kind == Kind::kSharedCreated; }
+constexpr bool IsOwnTensor(Kind kind) { return kind == Kind::kOwned || kind == Kind::kSharedCreated; }
 
 // Bits of a context's `flags`.
 inline constexpr std::uint8_t kContextInBackward = 1;     // inside a node of the autograd engine

@@ -38,15 +38,15 @@ def get_include() -> str:
     return str(installed if installed.is_dir() else _CHECKOUT / "include")
 
 
-def run(arguments: Sequence[str], allowed: Sequence[int] = (0,), given: bytes = b"") -> bytes:
-    """Returns the command's output. Raises its own message if it gives none, or a status outside `allowed`."""
+def run(arguments: Sequence[str], given: bytes = b"") -> bytes:
+    """Returns the command's output. Raises its own message if it fails."""
     command = locate()
     try:
         with Popen([str(command), *arguments], stdin=PIPE, stdout=PIPE, stderr=PIPE) as process:
             output, errors = process.communicate(given)
     except OSError as error:
         raise MemtraceError(f"cannot run {command}: {error.strerror}") from error
-    if process.returncode not in allowed or not output:
+    if process.returncode != 0:
         message = errors.decode(errors="replace").strip().removeprefix("memtrace: ")
         raise MemtraceError(message or f"{command} {arguments[0]} ended with status {process.returncode}")
     return output

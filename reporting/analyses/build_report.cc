@@ -1,60 +1,44 @@
 #include "reporting/analyses/build_report.h"
 
 #include <algorithm>
-#include <map>
-#include <set>
+#include <mutex>
+#include <string>
 #include <tuple>
+#include <utility>
+#include <vector>
 
-#include "reporting/analyses/hosts.h"
-#include "reporting/analyses/verdict.h"
-#include "reporting/replay/replay.h"
-#include "reporting/sites/rule_use.h"
+#include "reporting/analyses/analyses.h"
+#include "reporting/analyses/rule_use.h"
+#include "reporting/analyses/run_analyses.h"
+#include "reporting/facts/host_reader.h"
 #include "reporting/util/parallel.h"
-#include "reporting/util/progress.h"
 #include "reporting/util/status.h"
 
 namespace memtrace {
 namespace {
 
-// A process's part in the peak of a device that others use too.
-struct WatchedShare {
-  const PeakShare* share;
-  Nanos time;
-};
+// In order: each can use what the earlier ones found.
+constexpr std::array kProcessAnalyses = {FindProblems, DiagnoseCardOoms, FindLeaks, PlaceOutsideMemory, FindSavings};
+constexpr std::array kRunAnalyses = {MergeRegions, FindGrowthOutsideTensors, CompareRanks};
 
-Holding HoldShare(const PeakShare& share, const DeviceUsage& usage, const Results& results) {
-  if (share.in_gap) return usage.peak;
-  Snapshot snapshot = results.sites.state().AtWatched(share.device);
-  std::set<std::int64_t> uncounted(share.counted_keys.begin(), share.counted_keys.end());
-  std::erase_if(snapshot.blocks, [&](const Block& block) {
-    return block.kind != format::Kind::kOwned && block.key != 0 && uncounted.erase(block.key) == 0;
-  });
-  return results.Hold(snapshot);
-}
+// A host's processes are read side by side, each with some megabytes of state. This bounds how many are open at once.
+constexpr std::size_t kMostOpenProcesses = 128;
 
-absl::StatusOr<ProcessReport> AnalyseProcess(const ProcessTrace& trace, const std::vector<WatchedShare>& shares,
-                                             const ReportOptions& options, RuleUse& rules, Progress& progress) {
-  Replay replay(trace, &progress);
-  std::vector<std::unique_ptr<Analysis>> analyses = MakeAnalyses(replay.state());
-  for (const AnalysisFactory& make : options.extra_analyses) analyses.push_back(make(replay.state()));
-  for (const std::unique_ptr<Analysis>& analysis : analyses) replay.Attach(*analysis);
-  for (const auto& [share, time] : shares) replay.Watch(share->device, {time, share->tick});
-  MEMTRACE_RETURN_IF_ERROR(replay.ToEnd());
-
-  rules.Try(replay.state());
-  Sites sites(replay.state(), options.own_code);
-  const Results results{sites, options, analyses};
-  ProcessReport process = JudgeProcess(trace, replay.state());
-  for (const std::unique_ptr<Analysis>& analysis : analyses) analysis->Finish(results, process);
-  for (const auto& [share, time] : shares) {
-    if (DeviceUsage* usage = process.FindDevice(share->device)) usage->host_share = HoldShare(*share, *usage, results);
+std::vector<HostGroup> GroupByHost(const Run& run) {
+  std::vector<HostGroup> groups;
+  std::map<std::pair<std::string, std::string>, std::size_t> places;
+  for (std::size_t i = 0; i < run.processes.size(); ++i) {
+    const ProcessInfo& info = run.processes[i].info;
+    const auto [place, added] = places.try_emplace({info.host, info.boot}, groups.size());
+    if (added) groups.emplace_back();
+    groups[place->second].processes.push_back(i);
   }
-  return process;
+  return groups;
 }
 
 // Ranks that run the same code have the same findings: the weightiest speaks for them all.
 void GatherFindings(Report& report) {
-  std::map<std::tuple<std::string, bool, std::string>, std::size_t> places;
+  std::map<std::tuple<FindingKind, bool, std::string>, std::size_t> places;
   for (std::size_t process = 0; process < report.processes.size(); ++process) {
     for (const Finding& finding : report.processes[process].findings) {
       const auto key = std::tuple(finding.kind, finding.device == "cpu", finding.site ? finding.site->id : "");
@@ -71,52 +55,53 @@ void GatherFindings(Report& report) {
                    [](const Finding& a, const Finding& b) { return a.importance > b.importance; });
 }
 
-std::int64_t BytesToRead(const Run& run, const std::vector<HostGroup>& groups) {
-  std::int64_t bytes = 0;
-  for (const HostGroup& group : groups) {
-    const int replays = group.processes.size() > 1 ? 2 : 1;
-    for (const std::size_t process : group.processes) {
-      for (const TraceFileEntry& file : run.processes[process].files) bytes += replays * file.bytes;
-    }
-  }
-  return bytes;
+void Keep(std::size_t process, std::unique_ptr<History> history, const Report& report, Histories& histories) {
+  histories.by_process[process] = std::move(history);
+  if (histories.by_process.size() <= histories.most) return;
+  // Among equals, the earlier process stays.
+  const auto interest = [&](const auto& entry) {
+    return std::pair(histories.interest(report.processes[entry.first]), ~entry.first);
+  };
+  histories.by_process.erase(std::ranges::min_element(histories.by_process, {}, interest));
 }
 
 }  // namespace
 
-absl::StatusOr<Report> BuildReport(const Run& run, const ReportOptions& options) {
-  std::vector<HostGroup> groups = GroupByHost(run);
-  Progress progress(BytesToRead(run, groups));
-  MEMTRACE_RETURN_IF_ERROR(ParallelFor(groups.size(), [&](std::size_t i) -> absl::Status {
-    if (groups[i].processes.size() == 1) return absl::OkStatus();
-    MEMTRACE_ASSIGN_OR_RETURN(groups[i].peaks, FindHostPeaks(run, groups[i].processes, &progress));
-    return absl::OkStatus();
-  }));
-  std::vector<std::vector<WatchedShare>> shares(run.processes.size());
-  for (const HostGroup& group : groups) {
-    for (const HostDevicePeak& peak : group.peaks) {
-      for (const PeakShare& share : peak.shares) {
-        if (peak.shares.size() > 1 && share.tick >= 0) shares[share.process].push_back({&share, peak.time});
-      }
-    }
-  }
-
-  RuleUse rules(options.own_code);
-  Report report;
-  report.run = run.name;
+absl::StatusOr<Report> BuildReport(const Run& run, const ReportOptions& options, Histories* histories) {
+  Report report{.run = run.name};
   report.processes.resize(run.processes.size());
-  MEMTRACE_RETURN_IF_ERROR(ParallelFor(run.processes.size(), [&](std::size_t i) -> absl::Status {
-    MEMTRACE_ASSIGN_OR_RETURN(report.processes[i],
-                              AnalyseProcess(run.processes[i], shares[i], options, rules, progress));
+  RuleUse rules(options.own_code);
+  Progress progress(run.stored_bytes());
+  std::mutex mutex;
+  HostRequest request{.options = options, .progress = &progress};
+  request.wants_history = [&](const ProcessTrace& trace) {
+    return histories != nullptr && (!histories->wanted || histories->wanted(trace));
+  };
+  request.take = [&](std::size_t index, ProcessFacts& facts, ProcessReport process) {
+    for (const auto analysis : kProcessAnalyses) analysis(facts, process);
+    std::unique_ptr<History> history = facts.seen.history.Finish();
+    const std::lock_guard lock(mutex);
+    rules.Try(facts.state);
+    report.processes[index] = std::move(process);
+    if (history != nullptr) Keep(index, std::move(history), report, *histories);
+  };
+
+  std::vector<HostGroup> groups = GroupByHost(run);
+  std::size_t largest = 1;
+  for (const HostGroup& group : groups) largest = std::max(largest, group.processes.size());
+  const auto read = [&](std::size_t i) -> absl::Status {
+    MEMTRACE_ASSIGN_OR_RETURN(groups[i].peaks, ReadHost(run, groups[i].processes, request));
     return absl::OkStatus();
-  }));
+  };
+  MEMTRACE_RETURN_IF_ERROR(ParallelFor(groups.size(), read, std::min(kMaxThreads, kMostOpenProcesses / largest)));
+
   for (const ProcessReport& process : report.processes) {
-    if (!process.info.worker) report.steps = std::max(report.steps, process.steps);
+    if (!process.info.worker) report.steps = std::max(report.steps, process.steps.count);
   }
   AddUpHosts(run, groups, report);
-  RunWholeRunAnalyses(report);
-  JudgeRun(run, report);
-  for (std::string& note : rules.NotesOnUnused()) report.notes.push_back(std::move(note));
+  for (const auto analysis : kRunAnalyses) analysis(report);
+  GatherProblems(run, report);
+  rules.NoteUnused(report.notes);
   GatherFindings(report);
   return report;
 }

@@ -1,30 +1,24 @@
-#include "reporting/analyses/hosts.h"
-
 #include <algorithm>
+#include <cstddef>
+#include <cstdint>
 #include <map>
 #include <tuple>
+#include <utility>
+#include <vector>
 
-#include "reporting/analyses/holding.h"
+#include "reporting/analyses/run_analyses.h"
+#include "reporting/facts/holding.h"
 #include "reporting/replay/live_blocks.h"
-#include "reporting/replay/process_state.h"
-#include "reporting/util/text.h"
 
 namespace memtrace {
 namespace {
 
 DeviceUsage AsHostDevice(DeviceUsage usage) {
-  usage.gated_peak = {};
+  usage.own_tensors_peak = {};
   usage.host_share.reset();
-  usage.at_end.reset();
+  usage.at_end = {};
   usage.process_count = 1;
   return usage;
-}
-
-std::string CaveatOfEnds(const HostDevicePeak& peak, std::int64_t bytes) {
-  if (peak.ends_assumed) return "approximate: processes that were stopped are taken to have ended together";
-  if (peak.if_none_ended <= bytes) return "";
-  return "at least: processes that were stopped may have outlived their last event, which would add up to " +
-         FormatBytes(peak.if_none_ended - bytes);
 }
 
 DeviceUsage AddUpDevice(const HostDevicePeak& peak, const Report& report) {
@@ -44,26 +38,28 @@ DeviceUsage AddUpDevice(const HostDevicePeak& peak, const Report& report) {
   DeviceUsage sum = AsHostDevice(highest);
   if (members.size() == 1) return sum;
 
-  // A running job may have got further between the two replays, so that one process alone is now higher.
   if (Holding together = AddHoldings(parts); together.bytes > highest.peak.bytes) {
     sum.peak = std::move(together);
     sum.peak.time = peak.time;
-    if (bound) sum.peak_caveat = "at most: some detail was dropped, and there each process counts with its own peak";
+    sum.peak_caveat.detail_dropped = bound;
   }
-  if (sum.peak_caveat.empty()) sum.peak_caveat = CaveatOfEnds(peak, sum.peak.bytes);
+  if (!sum.peak_caveat.detail_dropped) {
+    sum.peak_caveat = {.ends_assumed = peak.ends_assumed,
+                       .stopped_may_add = std::max<std::int64_t>(peak.if_none_ended - sum.peak.bytes, 0)};
+  }
   sum.process_count = static_cast<std::int64_t>(members.size());
-  sum.gated_allocations = sum.gated_allocated_bytes = 0;
+  sum.own_allocations = sum.own_allocated_bytes = 0;
   sum.gauge_peaks = peak.gauge_peaks;
   for (const DeviceUsage* usage : members) {
-    sum.gated_allocations = SaturatingAdd(sum.gated_allocations, usage->gated_allocations);
-    sum.gated_allocated_bytes = SaturatingAdd(sum.gated_allocated_bytes, usage->gated_allocated_bytes);
+    sum.own_allocations = SaturatingAdd(sum.own_allocations, usage->own_allocations);
+    sum.own_allocated_bytes = SaturatingAdd(sum.own_allocated_bytes, usage->own_allocated_bytes);
     for (std::size_t i = 0; i < format::kGaugeCount; ++i) {
       sum.gauge_peaks[i] = std::max(sum.gauge_peaks[i], usage->gauge_peaks[i]);
     }
   }
   // A shared block is allocated once, by the process that made it.
-  sum.allocations = sum.gated_allocations;
-  sum.allocated_bytes = sum.gated_allocated_bytes;
+  sum.allocations = sum.own_allocations;
+  sum.allocated_bytes = sum.own_allocated_bytes;
   sum.gauge_peaks[static_cast<std::size_t>(format::Gauge::kTensors)] = sum.peak.bytes;
   return sum;
 }
@@ -110,31 +106,42 @@ HostReport AddUpHost(const Run& run, const HostGroup& group, const Report& repor
   }
   for (DeviceUsage& usage : host.devices) {
     usage.host = host.name;
-    if (host.retired_workers <= 0 || usage.device != format::kCpuDevice) continue;
-    std::string& caveat = usage.peak_caveat;
-    const std::string left_out = "it leaves out workers whose traces were removed";
-    if (caveat.starts_with("at most")) caveat.replace(0, caveat.find(':'), "approximate");
-    caveat += (caveat.empty() ? "at least: " : "; ") + left_out;
+    usage.peak_caveat.workers_retired = host.retired_workers > 0 && usage.device == format::kCpuDevice;
   }
   return host;
 }
 
-}  // namespace
-
-std::vector<HostGroup> GroupByHost(const Run& run) {
-  std::vector<HostGroup> groups;
-  std::map<std::pair<std::string, std::string>, std::size_t> places;
-  for (std::size_t i = 0; i < run.processes.size(); ++i) {
-    const ProcessInfo& info = run.processes[i].info;
-    const auto [place, added] = places.try_emplace({info.host, info.boot}, groups.size());
-    if (added) groups.emplace_back();
-    groups[place->second].processes.push_back(i);
+// Gives a device the CUDA figures of the process that used it most.
+void TakeFromLargestUser(DeviceUsage& shared, const std::vector<ProcessReport>& processes) {
+  std::int64_t most = -1;
+  for (const ProcessReport& process : processes) {
+    if (process.info.host != shared.host) continue;
+    for (const DeviceUsage& usage : process.devices) {
+      const bool same = usage.uuid == shared.uuid && (!usage.uuid.empty() || usage.device == shared.device);
+      const std::int64_t bytes = usage.cuda ? usage.peak.bytes : usage.gauge_peak(format::Gauge::kPinned);
+      if (!same || bytes <= most) continue;
+      most = bytes;
+      shared.cuda = usage.cuda;
+      shared.pinned_peak = usage.pinned_peak;
+    }
   }
-  return groups;
 }
 
+// A process's share was taken when it ended, at what was the host's peak until then.
+void DropOutdatedShares(const HostDevicePeak& peak, Report& report) {
+  for (const PeakShare& share : peak.shares) {
+    DeviceUsage* usage = report.processes[share.process].FindDevice(share.device);
+    if (usage != nullptr && (share.tick < 0 || peak.shares.size() == 1)) usage->host_share.reset();
+  }
+}
+
+}  // namespace
+
 void AddUpHosts(const Run& run, const std::vector<HostGroup>& groups, Report& report) {
-  for (const HostGroup& group : groups) report.hosts.push_back(AddUpHost(run, group, report));
+  for (const HostGroup& group : groups) {
+    for (const HostDevicePeak& peak : group.peaks) DropOutdatedShares(peak, report);
+    report.hosts.push_back(AddUpHost(run, group, report));
+  }
   std::map<int, const DeviceUsage*> highest;
   for (const HostReport& host : report.hosts) {
     for (const DeviceUsage& usage : host.devices) {
@@ -142,7 +149,8 @@ void AddUpHosts(const Run& run, const std::vector<HostGroup>& groups, Report& re
       if (best == nullptr || usage.peak.bytes > best->peak.bytes) best = &usage;
     }
   }
-  for (const auto& [device, usage] : highest) report.devices.push_back(*usage);
+  for (const auto& [device, usage] : highest)
+    TakeFromLargestUser(report.devices.emplace_back(*usage), report.processes);
 }
 
 }  // namespace memtrace

@@ -1,9 +1,14 @@
 #include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
 #include <map>
+#include <string>
+#include <utility>
+#include <vector>
 
-#include "absl/strings/str_cat.h"
-#include "reporting/analyses/basics.h"
-#include "reporting/util/text.h"
+#include "reporting/analyses/ranking.h"
+#include "reporting/analyses/run_analyses.h"
 
 namespace memtrace {
 namespace {
@@ -17,7 +22,7 @@ struct RankPeak {
   const DeviceUsage* usage = nullptr;
 
   // Received batches arrive in any order, so they would make equal ranks differ.
-  [[nodiscard]] const Holding& peak() const { return usage->gated_peak; }
+  [[nodiscard]] const Holding& peak() const { return usage->own_tensors_peak; }
 };
 
 // Each rank's highest card, or its CPU, in the latest attempt. Ranks use different ordinals for the same work.
@@ -29,7 +34,7 @@ std::vector<RankPeak> PeaksOfRanks(const Report& report, bool cards) {
     for (const DeviceUsage& usage : process.devices) {
       if ((usage.device != format::kCpuDevice) != cards) continue;
       RankPeak& best = by_rank[*process.info.rank];
-      if (best.usage == nullptr || std::pair(process.info.restart, usage.gated_peak.bytes) >
+      if (best.usage == nullptr || std::pair(process.info.restart, usage.own_tensors_peak.bytes) >
                                        std::pair(report.processes[best.process].info.restart, best.peak().bytes)) {
         best = {i, &usage};
       }
@@ -71,24 +76,20 @@ void Compare(const std::vector<RankPeak>& peaks, Report& report) {
       higher ? LargestExcess(odd.peak(), typical.peak()) : LargestExcess(typical.peak(), odd.peak());
   if (site == nullptr) return;
 
-  const std::int64_t rank = *report.processes[odd.process].info.rank;
-  const std::int64_t difference = odd.peak().bytes - usual;
-  const char* direction = higher ? " more" : " less";
-  Finding finding{.kind = "rank_differs", .device = odd.usage->name, .site = *site};
-  finding.message = absl::StrCat("Rank ", rank, " peaks at ", FormatBytes(odd.peak().bytes), " on ", odd.usage->name,
-                                 ", ", FormatBytes(std::abs(difference)), direction, " than ",
-                                 peaks.size() == 2 ? report.processes[typical.process].Label() : "the median rank",
-                                 ". ", site->Label(), " holds ", FormatBytes(excess), direction, " there.");
-  if (const auto others = std::count_if(peaks.begin(), peaks.end(), stands_out) - 1; others > 0) {
-    absl::StrAppend(&finding.message, " ", Counted(others, "other rank is", "other ranks are"),
-                    higher ? " high too." : " low too.");
-  }
-  // Among the advice, and below any leak.
-  finding.importance =
-      25 + 20 * static_cast<double>(std::abs(difference)) / static_cast<double>(peaks.back().peak().bytes);
-  finding.figures = {{"rank", rank}, {"peak_bytes", odd.peak().bytes}, {"median_peak_bytes", usual}};
-  finding.processes = {odd.process};
-  report.findings.push_back(std::move(finding));
+  const RankDifference difference{
+      .rank = *report.processes[odd.process].info.rank,
+      .peak_bytes = odd.peak().bytes,
+      .median_peak_bytes = usual,
+      .site_bytes = excess,
+      .ranks_alike = std::ranges::count_if(peaks, stands_out) - 1,
+      .only_other_rank = peaks.size() == 2 ? report.processes[typical.process].Label() : ""};
+  report.findings.push_back(
+      {.kind = FindingKind::kRankDiffers,
+       .figures = difference,
+       .device = odd.usage->name,
+       .site = *site,
+       .importance = RankImportance(std::abs(odd.peak().bytes - usual), peaks.back().peak().bytes),
+       .processes = {odd.process}});
 }
 
 }  // namespace

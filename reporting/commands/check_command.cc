@@ -1,19 +1,19 @@
+#include <cstddef>
 #include <cstdio>
-#include <cstdlib>
 #include <optional>
 #include <string>
-#include <string_view>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "reporting/commands/comparing.h"
 #include "reporting/commands/reading.h"
 #include "reporting/gate/baseline.h"
 #include "reporting/gate/judge.h"
-#include "reporting/gate/views.h"
-#include "reporting/html/html_report.h"
+#include "reporting/render/ci/ci_files.h"
 #include "reporting/util/files.h"
 #include "reporting/util/status.h"
 #include "reporting/util/terminal.h"
+#include "reporting/wording/remarks.h"
 
 namespace memtrace {
 namespace {
@@ -22,19 +22,10 @@ absl::Status Prefixed(const std::string& prefix, const absl::Status& status) {
   return status.ok() ? status : absl::Status(status.code(), absl::StrCat(prefix, status.message()));
 }
 
-std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 absl::StatusOr<gate::Policy> PolicyFrom(const Arguments& arguments) {
   gate::Policy policy{.include_shared = arguments.Has("include-shared"),
                       .include_workers = arguments.Has("include-workers")};
-  if (const auto text = arguments.Value("tolerance")) {
-    const absl::StatusOr<gate::Tolerance> tolerance = gate::Tolerance::Parse(*text);
-    if (!tolerance.ok()) return Prefixed("--tolerance: ", tolerance.status());
-    policy.tolerance = *tolerance;
-  }
+  MEMTRACE_ASSIGN_OR_RETURN(policy.tolerance, ToleranceFrom(arguments, "tolerance"));
   for (const std::string& text : arguments.Values("max-peak")) {
     MEMTRACE_RETURN_IF_ERROR(Prefixed("--max-peak: ", gate::AddLimit(text, policy.max_peak)));
   }
@@ -54,42 +45,27 @@ absl::StatusOr<gate::CheckMode> ModeFrom(const Arguments& arguments) {
   return mode;
 }
 
-absl::StatusOr<std::optional<gate::Baseline>> BaselineFrom(const Arguments& arguments, gate::CheckMode mode) {
-  const std::optional<std::string> path = arguments.Value("baseline");
-  if (!path) return std::nullopt;
-  absl::StatusOr<gate::Baseline> baseline = gate::ReadBaseline(*path);
-  if (!absl::IsNotFound(baseline.status())) return baseline;
-  if (mode.update) return std::nullopt;
-  return absl::NotFoundError(*path + ": the baseline is missing; record it with --update");
-}
-
-absl::StatusOr<ComparedSide> RunFrom(const Arguments& arguments) {
-  MEMTRACE_ASSIGN_OR_RETURN(const ReportOptions options, ReportOptionsFrom(arguments));
-  absl::StatusOr<ComparedSide> side =
-      LoadSide(arguments.operands.empty() ? kDefaultRunFolder : arguments.operands[0], options);
+absl::StatusOr<Reading> RunFrom(const Arguments& arguments) {
+  absl::StatusOr<Reading> side =
+      LoadSide(arguments.operands.empty() ? kDefaultRunFolder : arguments.operands[0], arguments);
   if (!absl::IsNotFound(side.status())) return side;
   return absl::NotFoundError(
-      absl::StrCat(side.status().message(), ". No allocation was recorded there: did the preload take?"));
+      absl::StrCat(side.status().message(), ". No allocation was recorded there: was libmemtrace.so preloaded?"));
 }
 
 // Leaves the run in `side`, once it has been read.
-absl::StatusOr<gate::Comparison> JudgeAndUpdate(const Arguments& arguments, const gate::Policy& flags,
-                                                gate::CheckMode mode, ComparedSide& side) {
-  MEMTRACE_ASSIGN_OR_RETURN(const std::optional<gate::Baseline> baseline, BaselineFrom(arguments, mode));
+absl::StatusOr<gate::Comparison> ReadAndJudge(const Arguments& arguments, const gate::Policy& flags,
+                                              gate::CheckMode mode, Reading& side) {
+  const std::string path = arguments.Value("baseline").value_or("");
+  std::optional<gate::Baseline> baseline;
+  if (!path.empty()) {
+    MEMTRACE_ASSIGN_OR_RETURN(baseline, LoadBaseline(path, mode, "--update", !arguments.Has("no-source")));
+  }
   MEMTRACE_ASSIGN_OR_RETURN(side, RunFrom(arguments));
-  const Report& report = side.report;
   const gate::Policy policy = baseline ? baseline->policy.OverriddenBy(flags) : flags;
   const gate::Measurement run =
-      mode.regions_only ? gate::MeasureRegions(report) : gate::MeasureProcesses(report, policy);
-  gate::Comparison comparison = gate::Judge(baseline, run, policy, mode);
-  const std::string path = arguments.Value("baseline").value_or("");
-  if (comparison.outcome == gate::Outcome::kUpdated) {
-    MEMTRACE_RETURN_IF_ERROR(gate::WriteBaseline(path, gate::Updated(baseline, run, policy, mode)));
-    comparison.notes.push_back("Wrote " + path + ". Commit it.");
-  } else if (mode.update) {
-    comparison.notes.push_back(path + " was not written.");
-  }
-  return comparison;
+      mode.regions_only ? gate::MeasureRegions(side.report) : gate::MeasureProcesses(side.report, policy);
+  return JudgeAndUpdate(baseline, path, run, policy, mode);
 }
 
 absl::Status Annotate(const gate::Comparison& comparison, const Arguments& arguments) {
@@ -102,39 +78,39 @@ absl::Status Annotate(const gate::Comparison& comparison, const Arguments& argum
 }
 
 // The run behind the baseline is only drawn, so the verdict does not depend on whether it is still there.
-absl::Status WritePage(gate::Comparison comparison, const Arguments& arguments, const ComparedSide& side) {
-  ComparedSide baseline{.name = arguments.Value("baseline").value_or("")};
+absl::Status Draw(gate::Comparison comparison, const Arguments& arguments, const Reading& side) {
+  Reading baseline{.name = arguments.Value("baseline").value_or("")};
   if (const auto path = arguments.Value("baseline-run")) {
-    MEMTRACE_ASSIGN_OR_RETURN(const ReportOptions options, ReportOptionsFrom(arguments));
-    if (absl::StatusOr<ComparedSide> loaded = LoadSide(*path, options); loaded.ok()) {
+    if (absl::StatusOr<Reading> loaded = LoadSide(*path, arguments); loaded.ok()) {
       baseline = *std::move(loaded);
     } else {
-      comparison.notes.push_back(absl::StrCat("--baseline-run is not drawn: ", loaded.status().message()));
-      PrintNotice(comparison.notes.back());
+      const std::string error = absl::StrCat("--baseline-run is not drawn: ", loaded.status().message());
+      comparison.notes.push_back({Quoted{error}});
+      PrintNotice(error);
     }
   }
-  return WriteComparisonPage(arguments, comparison, baseline, side);
+  return WritePage(arguments, side, &comparison, baseline);
 }
 
 absl::StatusOr<int> Check(const Arguments& arguments) {
   MEMTRACE_ASSIGN_OR_RETURN(const gate::CheckMode mode, ModeFrom(arguments));
   MEMTRACE_ASSIGN_OR_RETURN(const gate::Policy flags, PolicyFrom(arguments));
   MEMTRACE_ASSIGN_OR_RETURN(const std::size_t sites, SitesShown(arguments));
-  MEMTRACE_RETURN_IF_ERROR(CheckHtmlFlags(arguments));
+  MEMTRACE_RETURN_IF_ERROR(HtmlOptionsFrom(arguments).status());
   // Input that cannot be read is a verdict too, so that no output file still holds an earlier run's.
-  ComparedSide side;
-  absl::StatusOr<gate::Comparison> judged = JudgeAndUpdate(arguments, flags, mode, side);
+  Reading side;
+  absl::StatusOr<gate::Comparison> judged = ReadAndJudge(arguments, flags, mode, side);
   const gate::Comparison comparison =
-      judged.ok()
-          ? *std::move(judged)
-          : gate::Comparison{.outcome = gate::Outcome::kUnjudged, .reasons = {std::string(judged.status().message())}};
+      judged.ok() ? *std::move(judged)
+                  : gate::Comparison{.outcome = gate::Outcome::kUnjudged,
+                                     .reasons = {{Quoted{std::string(judged.status().message())}}}};
 
   absl::Status shown = ShowComparison(comparison, arguments, sites);
   if (const auto path = arguments.Value("junit"))
     shown.Update(WriteFileAtomically(*path, gate::ComparisonJunit(comparison, sites)));
-  if (arguments.Has("html")) shown.Update(WritePage(comparison, arguments, side));
+  if (arguments.Has("html")) shown.Update(Draw(comparison, arguments, side));
   shown.Update(Annotate(comparison, arguments));
-  for (const std::string& reason : comparison.reasons) PrintNotice(reason);
+  for (const std::string& reason : Reasons(comparison)) PrintNotice(reason);
   MEMTRACE_RETURN_IF_ERROR(shown);
   if (comparison.outcome == gate::Outcome::kUnjudged) return kExitError;
   return comparison.outcome == gate::Outcome::kFailed ? kExitRegression : kExitOk;

@@ -1,6 +1,8 @@
 #include "reporting/commands/command.h"
 
 #include <algorithm>
+#include <cstddef>
+#include <cstdio>
 #include <numeric>
 #include <utility>
 
@@ -69,7 +71,9 @@ std::string ProgramHelp(const std::vector<Command>& commands) {
   std::string text =
       "memtrace says what filled a PyTorch program's memory, and which line did it.\n\n"
       "Usage: memtrace COMMAND [OPTIONS]\n\nCommands:\n";
-  for (const Command& command : commands) absl::StrAppendFormat(&text, "  %-8s %s\n", command.name, command.summary);
+  for (const Command& command : commands) {
+    if (!command.summary.empty()) absl::StrAppendFormat(&text, "  %-8s %s\n", command.name, command.summary);
+  }
   text += "\nOptions:\n  -h, --help  Show this help. Each command has its own.\n  --version   Show the version.\n";
   text += "\nExamples:\n";
   for (const Command& command : commands) {

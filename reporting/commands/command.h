@@ -1,6 +1,7 @@
 // A subcommand and its arguments. To add one, write its file and list it in command_list.cc.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -35,7 +36,7 @@ struct Arguments {
 
 struct Command {
   std::string name;
-  std::string summary;      // one line, for `memtrace --help`
+  std::string summary;      // one line, for `memtrace --help`; empty for a command that only programs use
   std::string usage;        // what follows "memtrace NAME"
   std::string description;  // paragraphs, wrapped when printed
   std::vector<Flag> flags;

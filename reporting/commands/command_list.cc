@@ -1,4 +1,6 @@
 // Every subcommand, in the order of `memtrace --help`.
+#include <vector>
+
 #include "reporting/commands/command.h"
 
 namespace memtrace {
@@ -11,17 +13,19 @@ Command ExportCommand();
 Command LibCommand();
 Command DoctorCommand();
 Command SpansCommand();
+Command CheckTestsCommand();
 
 std::vector<Command> Commands() {
   return {
-      RunCommand(),     //
-      ReportCommand(),  //
-      DiffCommand(),    //
-      CheckCommand(),   //
-      ExportCommand(),  //
-      LibCommand(),     //
-      DoctorCommand(),  //
-      SpansCommand(),   //
+      RunCommand(),         //
+      ReportCommand(),      //
+      DiffCommand(),        //
+      CheckCommand(),       //
+      ExportCommand(),      //
+      LibCommand(),         //
+      DoctorCommand(),      //
+      SpansCommand(),       //
+      CheckTestsCommand(),  //
   };
 }
 

@@ -1,8 +1,10 @@
+#include <cstddef>
+#include <utility>
+
 #include "reporting/commands/comparing.h"
 #include "reporting/commands/reading.h"
 #include "reporting/gate/comparison.h"
 #include "reporting/gate/measurement.h"
-#include "reporting/html/html_report.h"
 #include "reporting/util/status.h"
 
 namespace memtrace {
@@ -13,20 +15,20 @@ absl::StatusOr<int> Diff(const Arguments& arguments) {
     return absl::InvalidArgumentError("diff needs two runs or saved reports, OLD and NEW; see `memtrace diff --help`");
   }
   MEMTRACE_ASSIGN_OR_RETURN(const std::size_t sites, SitesShown(arguments));
-  MEMTRACE_ASSIGN_OR_RETURN(const ReportOptions options, ReportOptionsFrom(arguments));
-  MEMTRACE_RETURN_IF_ERROR(CheckHtmlFlags(arguments));
-  MEMTRACE_ASSIGN_OR_RETURN(const ComparedSide old_side, LoadSide(arguments.operands[0], options));
-  MEMTRACE_ASSIGN_OR_RETURN(const ComparedSide new_side, LoadSide(arguments.operands[1], options));
+  MEMTRACE_RETURN_IF_ERROR(HtmlOptionsFrom(arguments).status());
+  MEMTRACE_ASSIGN_OR_RETURN(const Reading old_side, LoadSide(arguments.operands[0], arguments));
+  MEMTRACE_ASSIGN_OR_RETURN(const Reading new_side, LoadSide(arguments.operands[1], arguments));
   const gate::Measurement before = gate::MeasureDevices(old_side.report);
   const gate::Measurement after = gate::MeasureDevices(new_side.report);
 
   gate::Comparison comparison = gate::Compare(before, after);
-  for (const auto& [name, side] : {std::pair("Old run: ", &before), std::pair("New run: ", &after)}) {
-    for (const std::string& defect : side->defects) comparison.notes.push_back(name + defect);
-    for (const std::string& note : side->notes) comparison.notes.push_back(name + note);
+  using Side = gate::Remark::Side;
+  for (const auto& [side, run] : {std::pair(Side::kOld, &before), std::pair(Side::kNew, &after)}) {
+    for (const gate::Remark& defect : run->defects) comparison.notes.push_back({defect.what, side});
+    for (const gate::Remark& note : run->notes) comparison.notes.push_back({note.what, side});
   }
   MEMTRACE_RETURN_IF_ERROR(ShowComparison(comparison, arguments, sites));
-  if (arguments.Has("html")) MEMTRACE_RETURN_IF_ERROR(WriteComparisonPage(arguments, comparison, old_side, new_side));
+  if (arguments.Has("html")) MEMTRACE_RETURN_IF_ERROR(WritePage(arguments, new_side, &comparison, old_side));
   return kExitOk;
 }
 

@@ -1,6 +1,6 @@
 // `memtrace lib`.
 #include "reporting/commands/command.h"
-#include "reporting/commands/preload.h"
+#include "reporting/launch/preload.h"
 #include "reporting/util/status.h"
 #include "reporting/util/terminal.h"
 

@@ -1,9 +1,18 @@
 #include "reporting/commands/reading.h"
 
+#include <algorithm>
 #include <filesystem>
+#include <iterator>
+#include <system_error>
 
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "reporting/util/files.h"
 #include "reporting/util/status.h"
 #include "reporting/util/terminal.h"
+#include "reporting/util/text.h"
 
 namespace memtrace {
 
@@ -11,6 +20,45 @@ std::vector<Flag> WithOwnCodeFlags(std::vector<Flag> flags) {
   flags.push_back({"own", "PACKAGE", "Count an installed package, or a path, as your own code. Can be repeated."});
   flags.push_back({"not-own", "PATH", "Count a file or folder of the project as a library. Can be repeated."});
   return flags;
+}
+
+std::vector<Flag> WithHtmlFlags(std::vector<Flag> flags) {
+  flags.push_back({"html", "FILE", "Also write a page with timelines, as one file that opens offline."});
+  flags.push_back({"no-source", "", "Leave source lines and the command line out of the page, for sharing."});
+  flags.push_back({"detail-steps", "N[-M]", "In the page of a long run, keep these steps' single blocks."});
+  return flags;
+}
+
+absl::StatusOr<std::optional<std::size_t>> TopFrom(const Arguments& arguments) {
+  const std::optional<std::string> text = arguments.Value("top");
+  std::size_t rows = SIZE_MAX;
+  if (text && *text != "all" && (!absl::SimpleAtoi(*text, &rows) || rows == 0)) {
+    return absl::InvalidArgumentError("--top takes a number from 1 up, or all, not '" + *text + "'");
+  }
+  return text ? std::optional(rows) : std::nullopt;
+}
+
+absl::StatusOr<std::optional<StepRange>> StepsFrom(const Arguments& arguments, const std::string& flag) {
+  const std::optional<std::string> text = arguments.Value(flag);
+  if (!text) return std::nullopt;
+  const std::vector<std::string> parts = absl::StrSplit(*text, '-');
+  StepRange range;
+  if (parts.size() > 2 || !absl::SimpleAtoi(parts.front(), &range.first) ||
+      !absl::SimpleAtoi(parts.back(), &range.last) || range.first > range.last) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--", flag, " takes a step or a range such as 7-9, not '", *text, "'"));
+  }
+  return range;
+}
+
+absl::Status RequireSteps(const Arguments& arguments, const std::string& flag, const Report& report) {
+  MEMTRACE_ASSIGN_OR_RETURN(const std::optional<StepRange> range, StepsFrom(arguments, flag));
+  const auto has_them = [&](const ProcessReport& process) { return TimeOfSteps(process.steps, *range).has_value(); };
+  if (!range || std::ranges::any_of(report.processes, has_them)) return absl::OkStatus();
+  return absl::NotFoundError(absl::StrCat(
+      "--", flag, " ", *arguments.Value(flag), ": ",
+      report.steps == 0 ? "the run has no steps"
+                        : absl::StrCat("the trace has no such step; the run's are 0 to ", report.steps - 1)));
 }
 
 std::string GroupingNames() {
@@ -22,6 +70,7 @@ std::string GroupingNames() {
 absl::StatusOr<ReportOptions> ReportOptionsFrom(const Arguments& arguments) {
   ReportOptions options;
   options.own_code = {arguments.Values("own"), arguments.Values("not-own")};
+  options.with_source = !arguments.Has("no-source");
   options.stacks = arguments.Has("stacks");
   if (const std::optional<std::string> name = arguments.Value("group-by")) {
     for (const Grouping& grouping : Groupings()) {
@@ -38,6 +87,44 @@ absl::StatusOr<Run> OpenRunAloud(const std::vector<std::string>& paths) {
   MEMTRACE_ASSIGN_OR_RETURN(Run run, OpenRun(paths));
   for (const std::string& notice : run.notices) PrintNotice(notice);
   return run;
+}
+
+absl::StatusOr<Reading> ReadRun(const std::vector<std::string>& paths, const Arguments& arguments) {
+  MEMTRACE_ASSIGN_OR_RETURN(const ReportOptions options, ReportOptionsFrom(arguments));
+  Reading reading{.name = absl::StrJoin(paths, " "), .histories = HistoriesToDraw()};
+  MEMTRACE_ASSIGN_OR_RETURN(reading.run, OpenRunAloud(paths));
+  MEMTRACE_ASSIGN_OR_RETURN(reading.report,
+                            BuildReport(*reading.run, options, arguments.Has("html") ? &reading.histories : nullptr));
+  return reading;
+}
+
+absl::StatusOr<HtmlOptions> HtmlOptionsFrom(const Arguments& arguments) {
+  for (const char* flag : {"no-source", "detail-steps", "baseline-run"}) {
+    if (arguments.Has(flag) && !arguments.Has("html")) {
+      return absl::InvalidArgumentError(absl::StrCat("--", flag, " shapes the HTML page, so it needs --html FILE"));
+    }
+  }
+  HtmlOptions options;
+  MEMTRACE_ASSIGN_OR_RETURN(options.report, ReportOptionsFrom(arguments));
+  MEMTRACE_ASSIGN_OR_RETURN(options.steps, StepsFrom(arguments, "detail-steps"));
+  return options;
+}
+
+absl::Status WritePage(const Arguments& arguments, const Reading& after, const gate::Comparison* comparison,
+                       const Reading& before) {
+  const std::string path = arguments.Value("html").value_or("");
+  MEMTRACE_ASSIGN_OR_RETURN(const HtmlOptions options, HtmlOptionsFrom(arguments));
+  for (const Reading* side : {&before, &after}) {
+    if (!side->run) continue;
+    MEMTRACE_RETURN_IF_ERROR(RefuseToOverwriteTrace(path, *side->run));
+    MEMTRACE_RETURN_IF_ERROR(RequireSteps(arguments, "detail-steps", side->report));
+  }
+  MEMTRACE_ASSIGN_OR_RETURN(const std::string html,
+                            comparison != nullptr ? RenderHtml(*comparison, before.Drawn(), after.Drawn(), options)
+                                                  : RenderHtml(after.Drawn(), options));
+  MEMTRACE_RETURN_IF_ERROR(WriteFileAtomically(path, html));
+  PrintNotice(absl::StrCat("wrote ", path, " (", FormatBytes(std::ssize(html)), ")"));
+  return absl::OkStatus();
 }
 
 absl::Status RefuseToOverwriteTrace(const std::string& path, const Run& run) {

@@ -1,13 +1,16 @@
 // What the commands that read runs have in common.
 #pragma once
 
+#include <cstddef>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "reporting/analyses/analysis.h"
+#include "reporting/analyses/build_report.h"
 #include "reporting/commands/command.h"
 #include "reporting/read/run.h"
+#include "reporting/render/html/html_report.h"
 
 namespace memtrace {
 
@@ -17,7 +20,18 @@ std::vector<Flag> WithOwnCodeFlags(std::vector<Flag> flags);
 // "line, function, ...".
 std::string GroupingNames();
 
-// From --own, --not-own, --stacks and --group-by, where the command has them.
+// `flags`, then --html and those that shape the page.
+std::vector<Flag> WithHtmlFlags(std::vector<Flag> flags);
+
+// From --top: a number of rows, if it was given.
+absl::StatusOr<std::optional<std::size_t>> TopFrom(const Arguments& arguments);
+
+// From a flag that takes "7" or "7-9".
+absl::StatusOr<std::optional<StepRange>> StepsFrom(const Arguments& arguments, const std::string& flag);
+// Fails unless one of the report's processes has such a step.
+absl::Status RequireSteps(const Arguments& arguments, const std::string& flag, const Report& report);
+
+// From --own, --not-own, --no-source, --stacks and --group-by, where the command has them.
 absl::StatusOr<ReportOptions> ReportOptionsFrom(const Arguments& arguments);
 
 // OpenRun, with its notices printed on stderr.
@@ -25,5 +39,23 @@ absl::StatusOr<Run> OpenRunAloud(const std::vector<std::string>& paths);
 
 // Fails if `path`, which is about to be written, is one of the run's trace files.
 absl::Status RefuseToOverwriteTrace(const std::string& path, const Run& run);
+
+// A run that was read for a report or a comparison.
+struct Reading {
+  std::string name;        // as the user gave it
+  std::optional<Run> run;  // absent for a saved report and a baseline, which hold no times
+  Report report;
+  Histories histories;  // with --html
+
+  [[nodiscard]] DrawnRun Drawn() const { return run ? DrawnRun{name, &report, &histories} : DrawnRun{name}; }
+};
+
+absl::StatusOr<Reading> ReadRun(const std::vector<std::string>& paths, const Arguments& arguments);
+
+// Also refuses the flags that shape the page without --html.
+absl::StatusOr<HtmlOptions> HtmlOptionsFrom(const Arguments& arguments);
+// Writes the file that --html names: the page of `after`, or that of a comparison.
+absl::Status WritePage(const Arguments& arguments, const Reading& after, const gate::Comparison* comparison = nullptr,
+                       const Reading& before = {});
 
 }  // namespace memtrace

@@ -1,41 +1,26 @@
 // `memtrace report`.
-#include <limits>
+#include <cstdio>
 
-#include "absl/strings/numbers.h"
-#include "reporting/analyses/build_report.h"
 #include "reporting/commands/command.h"
 #include "reporting/commands/reading.h"
-#include "reporting/html/html_report.h"
+#include "reporting/render/json/documents.h"
+#include "reporting/render/text/report.h"
 #include "reporting/util/status.h"
 #include "reporting/util/terminal.h"
-#include "reporting/views/json_report.h"
-#include "reporting/views/text_report.h"
 
 namespace memtrace {
 namespace {
 
-absl::StatusOr<TextOptions> TextOptionsFrom(const Arguments& arguments) {
-  TextOptions options = TextOptions::For(stdout);
-  options.all_processes = arguments.Has("processes");
-  options.stacks = arguments.Has("stacks");
-  if (const std::optional<std::string> top = arguments.Value("top")) {
-    std::size_t rows = std::numeric_limits<std::size_t>::max();
-    if (*top != "all" && (!absl::SimpleAtoi(*top, &rows) || rows == 0)) {
-      return absl::InvalidArgumentError("--top takes a number from 1 up, or all, not '" + *top + "'");
-    }
-    options.top = rows;
-  }
-  return options;
-}
-
 absl::StatusOr<int> PrintReport(const Arguments& arguments) {
-  MEMTRACE_ASSIGN_OR_RETURN(const ReportOptions options, ReportOptionsFrom(arguments));
-  MEMTRACE_ASSIGN_OR_RETURN(const TextOptions text_options, TextOptionsFrom(arguments));
-  MEMTRACE_RETURN_IF_ERROR(CheckHtmlFlags(arguments));
-  MEMTRACE_ASSIGN_OR_RETURN(const Run run, OpenRunAloud(arguments.operands));
-  MEMTRACE_ASSIGN_OR_RETURN(const Report report, BuildReport(run, options));
-  MEMTRACE_RETURN_IF_ERROR(PrintResult(arguments.Has("json") ? RenderJson(report) : RenderText(report, text_options)));
-  if (arguments.Has("html")) MEMTRACE_RETURN_IF_ERROR(WriteHtmlReport(arguments, run, report));
+  TextOptions text = TextOptions::For(stdout);
+  text.all_processes = arguments.Has("processes");
+  text.stacks = arguments.Has("stacks");
+  MEMTRACE_ASSIGN_OR_RETURN(text.top, TopFrom(arguments));
+  MEMTRACE_RETURN_IF_ERROR(HtmlOptionsFrom(arguments).status());
+  MEMTRACE_ASSIGN_OR_RETURN(const Reading reading, ReadRun(arguments.operands, arguments));
+  MEMTRACE_RETURN_IF_ERROR(
+      PrintResult(arguments.Has("json") ? RenderJson(reading.report) : RenderText(reading.report, text)));
+  if (arguments.Has("html")) MEMTRACE_RETURN_IF_ERROR(WritePage(arguments, reading));
   return kExitOk;
 }
 

@@ -4,77 +4,48 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <ctime>
 #include <filesystem>
+#include <optional>
+#include <string>
 #include <system_error>
+#include <vector>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
-#include "format/size.h"
+#include "format/settings.h"
 #include "reporting/analyses/build_report.h"
-#include "reporting/commands/child_process.h"
 #include "reporting/commands/command.h"
-#include "reporting/commands/preload.h"
+#include "reporting/launch/child_process.h"
+#include "reporting/launch/preload.h"
 #include "reporting/read/trace_header.h"
+#include "reporting/render/text/report.h"
 #include "reporting/util/files.h"
 #include "reporting/util/status.h"
 #include "reporting/util/terminal.h"
 #include "reporting/util/text.h"
-#include "reporting/views/text_report.h"
 
 namespace memtrace {
 namespace {
 
-// A flag that sets a variable.
-struct Setting {
-  const char* flag;
-  const char* value;  // empty for a switch, "SIZE", choices joined by '|', or the name of free text
-  const char* variable;
-  const char* help;
-};
-
-constexpr std::array kSettings = {
-    Setting{"out", "FOLDER", "MEMTRACE_OUT", "Holds one folder per run. Default: memtrace-out."},
-    Setting{"run", "NAME", "MEMTRACE_RUN", "Names the run's folder. Hosts that share it share a run."},
-    Setting{"native", "auto|always|never", "MEMTRACE_NATIVE", "When to take C++ stacks. Default: auto."},
-    Setting{"limit", "SIZE", "MEMTRACE_LIMIT", "Raise an OOM past this many bytes of CPU tensors in a process."},
-    Setting{"max-size", "SIZE", "MEMTRACE_MAX_SIZE", "Most disk for one process's trace. Default: 256MiB."},
-    Setting{"heap", "", "MEMTRACE_HEAP", "Also sample malloc and mmap, to place memory that is not in tensors."},
-    Setting{"fill", "zero|nan", "MEMTRACE_FILL", "Fill new CPU storage, to expose reads of uninitialised memory."},
-    Setting{"cupti", "on|off", "MEMTRACE_CUPTI", "Trace other libraries' GPU memory through CUPTI. Default: on."},
-    Setting{"quiet", "", "MEMTRACE_QUIET", "Print nothing, not even the report, unless something went wrong."},
-};
-
-std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
-// Empty if the value is fine.
-std::string WhatItAccepts(const Setting& setting, const std::string& value) {
-  const std::string kind = setting.value;
-  if (kind == "SIZE") return format::ParseSize(value) ? "" : std::string(format::kSizeExamples);
-  const std::vector<std::string> choices = absl::StrSplit(kind, '|');
-  const bool fine = choices.size() == 1 || std::count(choices.begin(), choices.end(), absl::AsciiStrToLower(value)) > 0;
-  return fine ? "" : "one of " + absl::StrJoin(choices, ", ");
-}
-
-// As with the variables, a bad value is no reason not to run the program.
-void ApplySettings(const Arguments& arguments) {
-  for (const Setting& setting : kSettings) {
-    const std::optional<std::string> value = arguments.Value(setting.flag);
-    if (!value) continue;
-    if (const std::string accepted = WhatItAccepts(setting, *value); !accepted.empty()) {
-      PrintNotice(
-          absl::StrCat("ignoring --", setting.flag, " '", *value, "': ", setting.variable, " accepts ", accepted));
-    } else {
-      setenv(setting.variable, *setting.value == '\0' ? "1" : value->c_str(), 1);
+// As with the variables, a bad value is no reason not to run the program. Gives the settings that are then in force.
+format::Settings ApplySettings(const Arguments& arguments) {
+  format::Settings settings;
+  for (const format::Setting& setting : format::kSettings) {
+    if (const std::optional<std::string> given = arguments.Value(setting.flag)) {
+      const std::string value = *setting.value_name == '\0' ? "1" : *given;
+      if (format::Settings trial; setting.parse(value, trial)) {
+        setenv(setting.variable, value.c_str(), 1);
+      } else {
+        PrintNotice(absl::StrCat("ignoring --", setting.flag, " '", value, "': ", setting.variable, " accepts ",
+                                 setting.accepts));
+      }
     }
+    if (const char* value = std::getenv(setting.variable)) setting.parse(value, settings);
   }
+  return settings;
 }
 
 // Containers started in the same second all have pid 1, so a name that is taken gets a number.
@@ -89,11 +60,6 @@ std::string NameLaunch(std::time_t now, const std::filesystem::path& out) {
   return name;
 }
 
-bool IsQuiet() {
-  const std::string value = absl::AsciiStrToLower(Variable("MEMTRACE_QUIET"));
-  return value == "1" || value == "true" || value == "yes" || value == "on";
-}
-
 // Only where an older run could be read in this one's place.
 void MarkUntraced(const std::filesystem::path& out, const std::string& launch) {
   std::error_code error;
@@ -103,7 +69,7 @@ void MarkUntraced(const std::filesystem::path& out, const std::string& launch) {
       .IgnoreError();
 }
 
-absl::Status ReportOnLaunch(const std::string& out, const std::string& launch, std::time_t began) {
+absl::Status ReportOnLaunch(const std::string& out, const std::string& launch, std::time_t began, bool quiet) {
   // A file server's clock may be some way off.
   constexpr std::time_t kClockSkew = 3600;
   absl::StatusOr<Run> run = OpenLaunch(out, launch, (began - kClockSkew) * Nanos{1'000'000'000});
@@ -117,7 +83,7 @@ absl::Status ReportOnLaunch(const std::string& out, const std::string& launch, s
   MEMTRACE_ASSIGN_OR_RETURN(const Report report, BuildReport(*run));
   const bool any_oom = std::any_of(report.processes.begin(), report.processes.end(),
                                    [](const ProcessReport& process) { return !process.ooms.empty(); });
-  if (IsQuiet() && report.complete && !any_oom) return absl::OkStatus();
+  if (quiet && report.complete && !any_oom) return absl::OkStatus();
   return PrintResult("\n" + RenderText(report, TextOptions::For(stdout)));
 }
 
@@ -126,12 +92,12 @@ absl::StatusOr<int> RunTraced(const Arguments& arguments) {
     return absl::InvalidArgumentError("run needs a command, as in `memtrace run -- python train.py`");
   }
   MEMTRACE_ASSIGN_OR_RETURN(const std::string library, PreloadableLibrary());
-  ApplySettings(arguments);
+  const format::Settings settings = ApplySettings(arguments);
   setenv("LD_PRELOAD", PreloadWith(library).c_str(), 1);
   // Absolute, as a wrapper script may change folder before Python starts.
   std::error_code error;
-  const std::string chosen = Variable("MEMTRACE_OUT");
-  const std::string out = std::filesystem::absolute(chosen.empty() ? kDefaultRunFolder : chosen, error);
+
+  const std::string out = std::filesystem::absolute(settings.out, error);
   setenv("MEMTRACE_OUT", out.c_str(), 1);
   const std::time_t began = std::time(nullptr);
   const std::string launch = NameLaunch(began, out);
@@ -148,7 +114,7 @@ absl::StatusOr<int> RunTraced(const Arguments& arguments) {
     PrintNotice(absl::StrCat("the command was ended by signal ", ending.signal, " (", strsignal(ending.signal), ")",
                              ending.signal == SIGKILL ? ", which is what the kernel sends when memory runs out" : ""));
   }
-  if (const absl::Status reported = ReportOnLaunch(out, launch, began); !reported.ok()) {
+  if (const absl::Status reported = ReportOnLaunch(out, launch, began, settings.quiet); !reported.ok()) {
     PrintNotice(std::string(reported.message()));
   }
   return ending.status;
@@ -158,8 +124,8 @@ absl::StatusOr<int> RunTraced(const Arguments& arguments) {
 
 Command RunCommand() {
   std::vector<Flag> flags;
-  for (const Setting& setting : kSettings) {
-    flags.push_back({setting.flag, setting.value, absl::StrCat(setting.help, " Sets ", setting.variable, ".")});
+  for (const format::Setting& setting : format::kSettings) {
+    flags.push_back({setting.flag, setting.value_name, absl::StrCat(setting.help, " Sets ", setting.variable, ".")});
   }
   return {
       .name = "run",

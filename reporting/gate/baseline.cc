@@ -1,11 +1,11 @@
 #include "reporting/gate/baseline.h"
 
-#include <zlib.h>
-
 #include <algorithm>
+#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <system_error>
 #include <tuple>
 #include <vector>
 
@@ -14,7 +14,6 @@
 #include "absl/strings/str_join.h"
 #include "reporting/gate/json_input.h"
 #include "reporting/gate/saved_report.h"
-#include "reporting/gate/site_changes.h"
 #include "reporting/util/files.h"
 #include "reporting/util/status.h"
 
@@ -27,10 +26,12 @@ constexpr std::string_view kFormat = "memtrace-baseline";
 constexpr int kVersion = 1;
 
 // A library's file is named from its package down, which is the same wherever it is installed.
-std::string StoredFile(const Location& location) { return location.own ? FileName(location) : location.project_file; }
+std::string StoredFile(const Location& location) { return location.own ? location.FileName() : location.project_file; }
 
 Json LocationJson(const Location& location) {
-  return {{"file", StoredFile(location)}, {"function", location.function}, {"source", location.source}};
+  Json json = {{"file", StoredFile(location)}, {"function", location.function}, {"source", location.source}};
+  if (location.source_is_hidden()) json["fingerprint"] = location.fingerprint;
+  return json;
 }
 
 // By place and not by size, so that a change in bytes changes one line of the file.
@@ -179,25 +180,6 @@ Measurement ReadMeasurement(const JsonValue& root) {
   return measurement;
 }
 
-// zlib's own gzip header has no name and no time, so equal text packs to equal bytes.
-absl::StatusOr<std::string> Gzipped(std::string text) {
-  constexpr int kGzipWindow = MAX_WBITS + 16;
-  z_stream stream{};
-  if (deflateInit2(&stream, Z_BEST_COMPRESSION, Z_DEFLATED, kGzipWindow, MAX_MEM_LEVEL, Z_DEFAULT_STRATEGY) != Z_OK) {
-    return absl::ResourceExhaustedError("no memory to pack the baseline");
-  }
-  std::string packed(deflateBound(&stream, text.size()), '\0');
-  stream.next_in = reinterpret_cast<Bytef*>(text.data());
-  stream.avail_in = static_cast<uInt>(text.size());
-  stream.next_out = reinterpret_cast<Bytef*>(packed.data());
-  stream.avail_out = static_cast<uInt>(packed.size());
-  const bool finished = deflate(&stream, Z_FINISH) == Z_STREAM_END;
-  packed.resize(stream.total_out);
-  deflateEnd(&stream);
-  if (!finished) return absl::InternalError("the baseline could not be packed");
-  return packed;
-}
-
 }  // namespace
 
 std::string BaselineText(const Baseline& baseline) {
@@ -223,25 +205,23 @@ std::string BaselineText(const Baseline& baseline) {
   return Print(json, "", /*one_line=*/false) + "\n";
 }
 
-absl::StatusOr<Baseline> ParseBaseline(const std::string& path, std::string_view text) {
+absl::StatusOr<Baseline> ParseBaseline(const std::string& path, std::string_view text, bool with_source) {
   Baseline baseline;
-  MEMTRACE_RETURN_IF_ERROR(ReadJsonDocument(path, text, kFormat, kVersion, [&](const JsonValue& root) {
+  MEMTRACE_RETURN_IF_ERROR(ReadJsonDocument(path, text, {kFormat, kVersion, with_source}, [&](const JsonValue& root) {
     RejectMisplacedRules(root);
     baseline = {ReadPolicy(root["policy"]), ReadMeasurement(root)};
   }));
   return baseline;
 }
 
-absl::StatusOr<Baseline> ReadBaseline(const std::string& path) {
+absl::StatusOr<Baseline> ReadBaseline(const std::string& path, bool with_source) {
   MEMTRACE_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(path));
-  return ParseBaseline(path, text);
+  return ParseBaseline(path, text, with_source);
 }
 
 absl::Status WriteBaseline(const std::string& path, const Baseline& baseline) {
   std::string bytes = BaselineText(baseline);
-  if (path.ends_with(".gz")) {
-    MEMTRACE_ASSIGN_OR_RETURN(bytes, Gzipped(bytes));
-  }
+  if (path.ends_with(".gz")) bytes = Gzip(bytes, 9);
   std::error_code reported_by_the_write;
   std::filesystem::create_directories(std::filesystem::path(path).parent_path(), reported_by_the_write);
   return WriteFileAtomically(path, bytes);

@@ -17,10 +17,10 @@ struct Baseline {
 
 // Sorted, a site to a line, and with nothing that differs between two runs of one program: not even line numbers.
 std::string BaselineText(const Baseline& baseline);
-absl::StatusOr<Baseline> ParseBaseline(const std::string& path, std::string_view text);
+absl::StatusOr<Baseline> ParseBaseline(const std::string& path, std::string_view text, bool with_source = true);
 
 // NotFound if there is no such file.
-absl::StatusOr<Baseline> ReadBaseline(const std::string& path);
+absl::StatusOr<Baseline> ReadBaseline(const std::string& path, bool with_source);
 // Atomic. Makes missing folders, and packs with gzip if the name ends in ".gz".
 absl::Status WriteBaseline(const std::string& path, const Baseline& baseline);
 

@@ -19,19 +19,30 @@ enum class Verdict : std::uint8_t {
   kUnjudged,
 };
 
+// Why a peak fails.
+struct Fault {
+  enum class Kind : std::uint8_t { kRose, kNotInBaseline, kOverLimit, kReservedOverLimit };
+
+  Kind kind = Kind::kRose;
+  std::int64_t bytes = 0;
+  std::int64_t against_bytes = 0;  // the baseline's peak, or the limit
+  std::string rule;                // the tolerance or the limit, as it was given
+
+  bool operator==(const Fault&) const = default;
+};
+
 struct PeakComparison {
   Subject subject;
   std::optional<Peak> before;
   std::optional<Peak> after;
   std::vector<SiteChange> changes;  // largest growth first
   Verdict verdict = Verdict::kPassed;
-  std::vector<std::string> faults;  // why it failed, in sentences
+  std::vector<Fault> faults;
 
   [[nodiscard]] std::int64_t old_bytes() const { return before ? before->bytes : 0; }
   [[nodiscard]] std::int64_t new_bytes() const { return after ? after->bytes : 0; }
   [[nodiscard]] std::int64_t growth() const { return new_bytes() - old_bytes(); }
-  // "The peak moved from backward to optimizer.", or empty.
-  [[nodiscard]] std::string PhaseChange() const;
+  [[nodiscard]] bool changed_phase() const { return before && after && before->phase != after->phase; }
 };
 
 enum class Outcome : std::uint8_t {
@@ -47,15 +58,13 @@ struct Comparison {
   std::vector<PeakComparison> peaks;  // in order of subject
   std::vector<Incident> new_ooms;
   std::vector<Incident> new_leaks;
-  std::vector<std::string> reasons;  // why the run cannot be judged, in sentences
-  std::vector<std::string> notes;
+  std::vector<Remark> reasons;  // why the run cannot be judged
+  std::vector<Remark> notes;
   bool same_environment = true;  // false if torch's version or the thread count differs
+  bool for_pytest = false;       // the user gave the plugin's flags, so advice names those
 };
 
 // Pairs the peaks and matches their sites; judges nothing. A region's device that one side lacks counts as empty there.
 Comparison Compare(const Measurement& before, const Measurement& after);
-
-// "+2.10 MiB (+2.0%)".
-std::string FormatGrowth(std::int64_t old_bytes, std::int64_t new_bytes);
 
 }  // namespace memtrace::gate

@@ -19,7 +19,7 @@ bool IsConflictMarker(std::string_view line) {
 // What the parser would misname or choke on, as "line N: cause". Empty if there is nothing.
 std::string Screen(std::string_view text) {
   if (text.find_first_not_of(" \t\r\n") == std::string_view::npos) return "the file is empty";
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) return "the file is UTF-16; save it as UTF-8";
+
   std::size_t line = 1;
   std::vector<std::set<std::string_view>> keys;  // of each list or object that is open
   std::size_t string_start = std::string_view::npos;
@@ -89,7 +89,8 @@ bool JsonValue::present() const { return value_ != nullptr && !value_->is_null()
 bool JsonValue::is_list() const { return present() && value_->is_array(); }
 
 void JsonValue::Reject(const std::string& cause) const {
-  if (error_->empty()) *error_ = absl::StrCat("at ", place_.empty() ? "the top" : place_, ": ", cause);
+  if (document_->error.empty())
+    document_->error = absl::StrCat("at ", place_.empty() ? "the top" : place_, ": ", cause);
 }
 
 bool JsonValue::Expect(bool holds, const char* what) const {
@@ -99,22 +100,22 @@ bool JsonValue::Expect(bool holds, const char* what) const {
 
 JsonValue JsonValue::operator[](const std::string& key) const {
   const bool found = Expect(present() && value_->is_object(), "an object") && value_->contains(key);
-  return {found ? &value_->at(key) : nullptr, MemberPlace(place_, key), error_};
+  return {found ? &value_->at(key) : nullptr, MemberPlace(place_, key), document_};
 }
 
 std::vector<JsonValue> JsonValue::Items() const {
   std::vector<JsonValue> items;
-  if (!Expect(is_list(), "a list") || !error_->empty()) return items;
+  if (!Expect(is_list(), "a list") || !document_->error.empty()) return items;
   for (const nlohmann::json& item : *value_)
-    items.emplace_back(&item, absl::StrCat(place_, "[", items.size(), "]"), error_);
+    items.emplace_back(&item, absl::StrCat(place_, "[", items.size(), "]"), document_);
   return items;
 }
 
 std::vector<std::pair<std::string, JsonValue>> JsonValue::Members() const {
   std::vector<std::pair<std::string, JsonValue>> members;
-  if (!Expect(present() && value_->is_object(), "an object") || !error_->empty()) return members;
+  if (!Expect(present() && value_->is_object(), "an object") || !document_->error.empty()) return members;
   for (const auto& [key, member] : value_->items()) {
-    members.emplace_back(key, JsonValue(&member, MemberPlace(place_, key), error_));
+    members.emplace_back(key, JsonValue(&member, MemberPlace(place_, key), document_));
   }
   return members;
 }
@@ -150,7 +151,7 @@ std::optional<std::int64_t> JsonValue::OptionalCount() const {
   return present() ? std::optional(Count()) : std::nullopt;
 }
 
-absl::Status ReadJsonDocument(const std::string& path, std::string_view text, std::string_view format, int version,
+absl::Status ReadJsonDocument(const std::string& path, std::string_view text, JsonDocument expected,
                               const std::function<void(const JsonValue&)>& read) {
   const auto refuse = [&](const std::string& cause) { return absl::InvalidArgumentError(path + ": " + cause); };
   if (const std::string fault = Screen(text); !fault.empty()) return refuse(fault);
@@ -160,8 +161,8 @@ absl::Status ReadJsonDocument(const std::string& path, std::string_view text, st
   } catch (const nlohmann::json::exception& error) {
     return refuse(SyntaxError(error));
   }
-  std::string error;
-  const JsonValue root(&document, "", &error);
+  const auto& [format, version, with_source, error] = expected;
+  const JsonValue root(&document, "", &expected);
   const nlohmann::json* found = document.contains("format") ? &document.at("format") : nullptr;
   if (found == nullptr || !found->is_string() || found->get<std::string>() != format) {
     root["format"].Reject(absl::StrCat("expected \"", AbslView(format), "\", found ", Describe(found)));

@@ -19,12 +19,19 @@ inline constexpr std::size_t kMaxJsonDepth = 64;
 inline constexpr std::size_t kMaxJsonStringBytes = std::size_t{16} << 20;
 inline constexpr std::int64_t kMaxJsonInteger = (std::int64_t{1} << 53) - 1;
 
+struct JsonDocument {
+  std::string_view format;
+  int version = 1;          // the newest that can be read
+  bool with_source = true;  // if not, the sites that are read have no source
+  std::string error;
+};
+
 // A value and its place. The first wrong value sets the document's error; it and later ones read as empty, so that a
 // reader is a plain list of fields.
 class JsonValue {
  public:
-  JsonValue(const nlohmann::json* value, std::string place, std::string* error)
-      : value_(value), place_(std::move(place)), error_(error) {}
+  JsonValue(const nlohmann::json* value, std::string place, JsonDocument* document)
+      : value_(value), place_(std::move(place)), document_(document) {}
 
   // Neither missing nor null.
   [[nodiscard]] bool present() const;
@@ -47,6 +54,7 @@ class JsonValue {
   [[nodiscard]] std::string OptionalText() const { return present() ? Text() : ""; }
   [[nodiscard]] bool OptionalFlag() const { return present() && Flag(); }
 
+  [[nodiscard]] bool with_source() const { return document_->with_source; }
   void Reject(const std::string& cause) const;
 
  private:
@@ -54,11 +62,11 @@ class JsonValue {
 
   const nlohmann::json* value_;  // null if missing
   std::string place_;            // as jq writes it
-  std::string* error_;
+  JsonDocument* document_;
 };
 
 // Parses `text`, checks its "format" and "version", and hands it to `read`. `path` is for messages.
-absl::Status ReadJsonDocument(const std::string& path, std::string_view text, std::string_view format, int version,
+absl::Status ReadJsonDocument(const std::string& path, std::string_view text, JsonDocument expected,
                               const std::function<void(const JsonValue&)>& read);
 
 }  // namespace memtrace::gate

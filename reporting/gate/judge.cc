@@ -1,28 +1,17 @@
 #include "reporting/gate/judge.h"
 
 #include <algorithm>
+#include <cstdint>
+#include <map>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
-
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
-#include "reporting/util/text.h"
 
 namespace memtrace::gate {
 namespace {
 
-constexpr std::size_t kMostNamed = 5;
-
-// "a; b; c; 12 more".
-std::string ListOf(std::vector<std::string> labels) {
-  if (labels.size() > kMostNamed) {
-    const std::size_t more = labels.size() - kMostNamed;
-    labels.resize(kMostNamed);
-    labels.push_back(absl::StrCat(more, " more"));
-  }
-  return absl::StrJoin(labels, "; ");
-}
+using Are = remark::Subjects::Are;
 
 // The part of the baseline that this check is about.
 Measurement Expected(const Baseline& baseline, const Measurement& run, const Policy& policy, CheckMode mode) {
@@ -45,39 +34,33 @@ class Judgement {
   void AgainstBaseline(const Baseline& baseline, const Measurement& run) {
     const auto is_process = [](const auto& entry) { return !entry.first.region; };
     if (!mode_.regions_only && !mode_.update && std::ranges::none_of(baseline.measurement.peaks, is_process)) {
-      comparison_.reasons.emplace_back(
-          "The baseline holds no process's peak. Record one with --update, or gate regions with --regions-only.");
+      comparison_.reasons.push_back({remark::Plain::kNoProcessInBaseline});
       return;
     }
     for (PeakComparison& peak : comparison_.peaks) {
       if (peak.subject.region && run.regions_dropped && !mode_.prune) {
-        Mark(peak, Verdict::kUnjudged, capped_);
+        Mark(peak, Verdict::kUnjudged, Are::kCapped);
       } else {
         AgainstBaseline(peak, baseline.policy);
       }
     }
-    if (!absent_.empty()) ExcuseNewcomers();
-    Refuse(capped_, "The size cap dropped spans, so these cannot be judged: ",
-           ". Raise MEMTRACE_MAX_SIZE, or gate no regions with --update --prune.");
-    Refuse(absent_, "In the baseline and absent from this run: ", ". If that is meant, use --update --prune.");
-    Refuse(incomparable_, "The baseline was recorded with other settings of --include-shared or --include-workers: ",
-           ". Record it again with --update.");
-    Note(new_, "Not in the baseline, so not compared: ", ". Record with --update.");
-    // A run that ended early says nothing about gains.
-    if (comparison_.reasons.empty())
-      Note(dropped_, "Clearly under the baseline: ", ". Run with --update to keep the gain.");
+    if (marked_.contains(Are::kAbsent)) ExcuseNewcomers();
+    for (const auto& [are, subjects] : marked_) {
+      // A run that ended early says nothing about gains.
+      if (are == Are::kLower && !comparison_.reasons.empty()) continue;
+      (are < Are::kNew ? comparison_.reasons : comparison_.notes).push_back({remark::Subjects{are, subjects}});
+    }
   }
 
   void AgainstLimits() {
     for (PeakComparison& peak : comparison_.peaks) {
       if (!peak.after || !HasLimits(peak)) continue;
-      Enforce(LimitFor(policy_.max_peak, peak.subject.device), "The peak", peak.after->bytes, peak);
-      Enforce(LimitFor(policy_.max_reserved, peak.subject.device), "Reserved memory",
+      Enforce(LimitFor(policy_.max_peak, peak.subject.device), Fault::Kind::kOverLimit, peak.after->bytes, peak);
+      Enforce(LimitFor(policy_.max_reserved, peak.subject.device), Fault::Kind::kReservedOverLimit,
               peak.after->reserved_bytes.value_or(0), peak);
     }
-    RequireSubjects(policy_.max_peak, "peak", [](const Peak&) { return true; });
-    RequireSubjects(policy_.max_reserved, "reserved memory",
-                    [](const Peak& p) { return p.reserved_bytes.has_value(); });
+    RequireSubjects(policy_.max_peak, /*reserved=*/false);
+    RequireSubjects(policy_.max_reserved, /*reserved=*/true);
   }
 
  private:
@@ -85,13 +68,13 @@ class Judgement {
     const bool unrecorded = peak.before ? peak.after && peak.before->with_shared != peak.after->with_shared
                                         : peak.subject.process == kWorkers && !recorded_with.include_workers;
     if (!peak.after) {
-      if (!mode_.prune) Mark(peak, Verdict::kUnjudged, absent_);
+      if (!mode_.prune) Mark(peak, Verdict::kUnjudged, Are::kAbsent);
     } else if (mode_.update) {
       if (!peak.before) peak.verdict = Verdict::kNew;
     } else if (unrecorded) {
-      Mark(peak, Verdict::kUnjudged, incomparable_);
+      Mark(peak, Verdict::kUnjudged, Are::kIncomparable);
     } else if (!peak.before && peak.subject.region) {
-      Mark(peak, Verdict::kNew, new_);
+      Mark(peak, Verdict::kNew, Are::kNew);
     } else {
       AgainstTolerance(peak);
     }
@@ -111,71 +94,46 @@ class Judgement {
     const std::int64_t allowed = tolerance.AllowedRise(peak.old_bytes());
     if (peak.growth() > allowed) {
       peak.verdict = Verdict::kFailed;
-      peak.faults.push_back(
-          peak.before
-              ? absl::StrCat("The peak rose from ", FormatBytes(peak.old_bytes()), " to ",
-                             FormatBytes(peak.new_bytes()), ": ", FormatGrowth(peak.old_bytes(), peak.new_bytes()),
-                             ", past the tolerance of ", tolerance.text(), ".")
-              : absl::StrCat("It is not in the baseline, and its peak is ", FormatBytes(peak.new_bytes()), "."));
+      peak.faults.push_back({peak.before ? Fault::Kind::kRose : Fault::Kind::kNotInBaseline, peak.new_bytes(),
+                             peak.old_bytes(), tolerance.text()});
     } else if (-peak.growth() > std::max(allowed, Tolerance().AllowedRise(peak.old_bytes()))) {
-      Mark(peak, Verdict::kDropped, dropped_);
+      Mark(peak, Verdict::kDropped, Are::kLower);
     }
   }
 
   // A region is part of its process's peak, so limits apply to regions only where there are no processes.
   [[nodiscard]] bool HasLimits(const PeakComparison& peak) const { return !peak.subject.region || mode_.regions_only; }
 
-  static void Enforce(const Limit* limit, const char* what, std::int64_t bytes, PeakComparison& peak) {
+  static void Enforce(const Limit* limit, Fault::Kind kind, std::int64_t bytes, PeakComparison& peak) {
     if (limit == nullptr || bytes <= limit->bytes) return;
     peak.verdict = Verdict::kFailed;
-    peak.faults.push_back(absl::StrCat(what, " is ", FormatBytes(bytes), ", which is ",
-                                       FormatBytes(bytes - limit->bytes), " over the limit of ", limit->text, "."));
+    peak.faults.push_back({kind, bytes, limit->bytes, limit->text});
   }
 
   // A limit that applies to nothing would pass whatever the program did.
-  void RequireSubjects(const Limits& limits, const char* what, bool (*measured)(const Peak&)) {
+  void RequireSubjects(const Limits& limits, bool reserved) {
     for (const auto& entry : limits) {
       const bool applies = std::ranges::any_of(comparison_.peaks, [&](const PeakComparison& peak) {
-        return peak.after && HasLimits(peak) && measured(*peak.after) &&
+        return peak.after && HasLimits(peak) && (!reserved || peak.after->reserved_bytes) &&
                (entry.first.empty() || entry.first == peak.subject.device);
       });
-      if (applies) continue;
-      comparison_.reasons.push_back(absl::StrCat("The limit ", entry.second.text,
-                                                 " applies to nothing: the run recorded no ", what, " on ",
-                                                 entry.first.empty() ? "any device" : entry.first, "."));
+      if (!applies) comparison_.reasons.push_back({remark::IdleLimit{entry.second.text, entry.first, reserved}});
     }
   }
 
-  static void Mark(PeakComparison& peak, Verdict verdict, std::vector<std::string>& labels) {
+  void Mark(PeakComparison& peak, Verdict verdict, Are are) {
     peak.verdict = verdict;
-    labels.push_back(peak.subject.Label());
-  }
-
-  void Refuse(const std::vector<std::string>& labels, const char* before, const char* after) {
-    if (!labels.empty()) comparison_.reasons.push_back(absl::StrCat(before, ListOf(labels), after));
-  }
-
-  void Note(const std::vector<std::string>& labels, const char* before, const char* after) {
-    if (!labels.empty()) comparison_.notes.push_back(absl::StrCat(before, ListOf(labels), after));
+    marked_[are].push_back(peak.subject);
   }
 
   Comparison& comparison_;
   const Policy& policy_;
   CheckMode mode_;
-  std::vector<std::string> absent_;
-  std::vector<std::string> capped_;
-  std::vector<std::string> incomparable_;
-  std::vector<std::string> new_;
-  std::vector<std::string> dropped_;
+  std::map<Are, std::vector<Subject>> marked_;
 };
 
-void MoveToNotes(std::vector<Incident>& incidents, const char* prefix, Comparison& comparison) {
-  if (incidents.empty()) return;
-  std::vector<std::string> others;
-  for (std::size_t i = 1; i < incidents.size(); ++i) others.push_back(incidents[i].site.Label());
-  comparison.notes.push_back(
-      absl::StrCat(prefix, incidents.front().message, others.empty() ? "" : " So too at " + ListOf(others) + "."));
-  incidents.clear();
+void MoveToNotes(std::vector<Incident>& incidents, bool accepted, Comparison& comparison) {
+  if (!incidents.empty()) comparison.notes.push_back({remark::Incidents{accepted, std::exchange(incidents, {})}});
 }
 
 Outcome OutcomeOf(const Comparison& comparison, CheckMode mode) {
@@ -192,8 +150,7 @@ Outcome OutcomeOf(const Comparison& comparison, CheckMode mode) {
 Comparison Judge(const std::optional<Baseline>& baseline, const Measurement& run, const Policy& policy,
                  CheckMode mode) {
   if (!baseline && !mode.update && policy.max_peak.empty() && policy.max_reserved.empty()) {
-    return {.outcome = Outcome::kUnjudged,
-            .reasons = {"No limit was given: use --baseline FILE, --max-peak SIZE or --max-reserved SIZE."}};
+    return {.outcome = Outcome::kUnjudged, .reasons = {{remark::Plain::kNoLimit}}};
   }
   Comparison comparison = Compare(baseline ? Expected(*baseline, run, policy, mode) : Measurement(), run);
   comparison.reasons = run.defects;
@@ -202,10 +159,10 @@ Comparison Judge(const std::optional<Baseline>& baseline, const Measurement& run
   judgement.AgainstLimits();
 
   if (mode.update) {
-    MoveToNotes(comparison.new_ooms, "An OOM that the baseline will accept: ", comparison);
-    MoveToNotes(comparison.new_leaks, "A leak that the baseline will accept: ", comparison);
+    MoveToNotes(comparison.new_ooms, /*accepted=*/true, comparison);
+    MoveToNotes(comparison.new_leaks, /*accepted=*/true, comparison);
   } else if (!baseline) {
-    MoveToNotes(comparison.new_leaks, "Not gated without a baseline: ", comparison);
+    MoveToNotes(comparison.new_leaks, /*accepted=*/false, comparison);
   }
   comparison.notes.insert(comparison.notes.end(), run.notes.begin(), run.notes.end());
   for (PeakComparison& peak : comparison.peaks) {

@@ -1,6 +1,7 @@
 #include "reporting/gate/measurement.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <filesystem>
 #include <set>
 #include <tuple>
@@ -13,18 +14,11 @@
 namespace memtrace::gate {
 namespace {
 
-std::vector<SiteBytes> SitesOf(const std::vector<SiteUsage>& usages) {
-  std::vector<SiteBytes> sites;
-  sites.reserve(usages.size());
-  for (const SiteUsage& usage : usages) sites.push_back({usage.site, usage.bytes});
-  return sites;
-}
-
 Peak PeakOf(const DeviceUsage& device, bool with_shared) {
-  const Holding& holding = with_shared ? device.peak : device.gated_peak;
+  const Holding& holding = with_shared ? device.peak : device.own_tensors_peak;
   Peak peak{.bytes = holding.bytes,
-            .allocations = with_shared ? device.allocations : device.gated_allocations,
-            .phase = holding.phase,
+            .allocations = with_shared ? device.allocations : device.own_allocations,
+            .phase = NameIn(kPhaseNames, holding.phase),
             .with_shared = with_shared,
             .sites = SitesOf(holding.sites)};
   if (const std::int64_t reserved = device.gauge_peak(format::Gauge::kReserved); reserved > 0) {
@@ -48,9 +42,9 @@ std::string ProgramName(const std::vector<std::string>& command) {
   return "python";
 }
 
-double TotalGatedPeak(const ProcessReport& process) {
+double TotalOwnPeak(const ProcessReport& process) {
   double total = 0;
-  for (const DeviceUsage& device : process.devices) total += static_cast<double>(device.gated_peak.bytes);
+  for (const DeviceUsage& device : process.devices) total += static_cast<double>(device.own_tensors_peak.bytes);
   return total;
 }
 
@@ -76,7 +70,7 @@ std::map<std::string, const ProcessReport*> NameProcesses(const Report& report) 
   std::map<std::string, const ProcessReport*> named;
   for (auto& [name, processes] : namesakes) {
     std::stable_sort(processes.begin(), processes.end(),
-                     [](const auto* a, const auto* b) { return TotalGatedPeak(*a) > TotalGatedPeak(*b); });
+                     [](const auto* a, const auto* b) { return TotalOwnPeak(*a) > TotalOwnPeak(*b); });
     for (std::size_t i = 0; i < processes.size(); ++i) {
       named[i == 0 ? name : absl::StrCat(name, " #", i + 1)] = processes[i];
     }
@@ -117,7 +111,7 @@ void AddWorkers(const Report& report, const Policy& policy, Measurement& measure
     ++workers;
     for (const DeviceUsage& device : process.devices) {
       const DeviceUsage*& entry = highest[device.name];
-      if (entry == nullptr || device.gated_peak.bytes > entry->gated_peak.bytes) entry = &device;
+      if (entry == nullptr || device.own_tensors_peak.bytes > entry->own_tensors_peak.bytes) entry = &device;
     }
   }
   for (const auto& [name, device] : highest) {
@@ -126,37 +120,25 @@ void AddWorkers(const Report& report, const Policy& policy, Measurement& measure
       peak.allocations.reset();  // depends on which worker happened to be highest
       measurement.peaks[{.process = kWorkers, .device = name}] = std::move(peak);
     } else {
-      measurement.notes.push_back(absl::StrCat("Not gated: ", Counted(workers, "worker"), ", the highest at ",
-                                               FormatBytes(device->gated_peak.bytes), " on ", name,
-                                               ". --include-workers gates it."));
+      measurement.notes.push_back({remark::WorkersNotGated{workers, device->own_tensors_peak.bytes, name}});
     }
   }
 }
 
 void NoteReceived(const std::map<std::string, const ProcessReport*>& processes, Measurement& measurement) {
-  std::int64_t most = 0;
-  std::string note;
+  remark::ReceivedNotGated most;
   for (const auto& [name, process] : processes) {
     for (const DeviceUsage& device : process->devices) {
-      const std::int64_t received = device.peak.bytes - device.gated_peak.bytes;
-      if (received <= most) continue;
-      most = received;
-      note = absl::StrCat("Not gated: shared memory received from workers, which adds ", FormatBytes(received),
-                          " to the peak of ", name, ". --include-shared gates it.");
+      const std::int64_t received = device.peak.bytes - device.own_tensors_peak.bytes;
+      if (received > most.bytes) most = {received, name};
     }
   }
-  if (most > 0) measurement.notes.push_back(note);
+  if (most.bytes > 0) measurement.notes.push_back({most});
 }
 
 void AddOoms(const Report& report, Measurement& measurement) {
   for (const ProcessReport& process : report.processes) {
-    for (const Oom& oom : process.ooms) {
-      measurement.ooms.push_back(
-          {oom.device, oom.site,
-           absl::StrCat(oom.site.Label(), " ran out of memory on ", oom.device, ": it asked for ",
-                        FormatBytes(oom.requested_bytes), " with ", FormatBytes(oom.live_bytes), " alive.",
-                        oom.cuda ? " " + oom.cuda->explanation : "")});
-    }
+    for (const Oom& oom : process.ooms) measurement.ooms.push_back({oom.device, oom.site, oom});
   }
 }
 
@@ -166,24 +148,30 @@ void AddLeaks(const Report& report, const Policy& policy, Measurement& measureme
   };
   for (const Finding& finding : report.findings) {
     const bool gated = finding.processes.empty() || std::ranges::any_of(finding.processes, is_gated);
-    if (finding.kind == "leak" && gated) {
-      measurement.leaks.push_back({finding.device, finding.site.value_or(Site::Unknown()), finding.message});
-    } else if (finding.kind == "leak" || finding.kind == "outside_tensors") {
-      measurement.notes.push_back("Not gated: " + finding.message);
+    if (finding.kind == FindingKind::kLeak && gated) {
+      measurement.leaks.push_back({finding.device, finding.site.value_or(Site::Unknown()), finding});
+    } else if (finding.kind == FindingKind::kLeak || finding.kind == FindingKind::kOutsideTensors) {
+      measurement.notes.push_back({finding});
     }
   }
 }
 
 void AddProblems(const Report& report, Measurement& measurement) {
   if (report.complete) {
-    measurement.notes.insert(measurement.notes.end(), report.problems.begin(), report.problems.end());
+    for (const Problem& problem : report.problems) measurement.notes.push_back({problem});
   } else {
-    measurement.defects.push_back(absl::StrCat("The trace is incomplete.", report.problems.empty() ? "" : " ",
-                                               absl::StrJoin(report.problems, " ")));
+    measurement.defects.push_back({remark::Incomplete{report.problems}});
   }
 }
 
 }  // namespace
+
+std::vector<SiteBytes> SitesOf(const std::vector<SiteUsage>& usages) {
+  std::vector<SiteBytes> sites;
+  sites.reserve(usages.size());
+  for (const SiteUsage& usage : usages) sites.push_back({usage.site, usage.bytes});
+  return sites;
+}
 
 std::string Subject::Label() const {
   if (region) return absl::StrCat("region ", *region, ", ", device);
@@ -207,9 +195,9 @@ Measurement MeasureProcesses(const Report& report, const Policy& policy) {
   for (const auto& [name, process] : processes) {
     const std::int64_t status = process->exit_status.value_or(process->immediate_exit_status.value_or(0));
     if (status != 0) {
-      measurement.defects.push_back(absl::StrCat("The run failed: ", name, " exited with status ", status, "."));
+      measurement.defects.push_back({remark::ProcessFailed{name, status}});
     } else if (report.complete && !process->exit_status && process->ending != Ending::kExec) {
-      measurement.defects.push_back(absl::StrCat("The run failed: ", name, " did not reach its exit."));
+      measurement.defects.push_back({remark::ProcessFailed{name}});
     }
     for (const DeviceUsage& device : process->devices) {
       if (device.allocations == 0) continue;
@@ -217,14 +205,14 @@ Measurement MeasureProcesses(const Report& report, const Policy& policy) {
       measurement.peaks[{.process = name, .device = device.name}] = PeakOf(device, policy.include_shared);
     }
   }
-  if (!allocated) measurement.defects.emplace_back("No allocation was recorded in any main process or rank.");
+  if (!allocated) measurement.defects.push_back({remark::Plain::kNoAllocation});
   if (!policy.include_shared) NoteReceived(processes, measurement);
   AddWorkers(report, policy, measurement);
   measurement.regions_dropped = RegionsAreLowerBounds(report);
   if (!measurement.regions_dropped) {
     AddRegions(report, measurement);
   } else if (!report.regions.empty()) {
-    measurement.notes.emplace_back("Not gated: the regions, as the size cap dropped spans. Raise MEMTRACE_MAX_SIZE.");
+    measurement.notes.push_back({remark::Plain::kRegionsNotGated});
   }
   AddOoms(report, measurement);
   AddLeaks(report, policy, measurement);
@@ -236,9 +224,9 @@ Measurement MeasureRegions(const Report& report) {
   AddEnvironment(report, measurement);
   AddRegions(report, measurement);
   if (RegionsAreLowerBounds(report)) {
-    measurement.defects.emplace_back("The size cap dropped spans of the regions. Raise MEMTRACE_MAX_SIZE.");
+    measurement.defects.push_back({remark::Plain::kRegionsDropped});
   } else if (measurement.peaks.empty()) {
-    measurement.defects.emplace_back("The run has no region.");
+    measurement.defects.push_back({remark::Plain::kNoRegion});
   }
   return measurement;
 }
@@ -249,11 +237,11 @@ Measurement MeasureDevices(const Report& report) {
   AddProblems(report, measurement);
   for (const DeviceUsage& device : report.devices) {
     measurement.peaks[{.device = device.name}] = PeakOf(device, /*with_shared=*/true);
-    if (!device.peak_caveat.empty()) measurement.notes.push_back(device.peak_caveat);
+    if (!device.peak_caveat.exact()) measurement.notes.push_back({device.peak_caveat});
   }
   AddRegions(report, measurement);
   if (!report.regions.empty() && RegionsAreLowerBounds(report)) {
-    measurement.notes.emplace_back("The size cap dropped spans, so the regions' peaks are lower bounds.");
+    measurement.notes.push_back({remark::Plain::kRegionsAreLowerBounds});
   }
   AddOoms(report, measurement);
   AddLeaks(report, {.include_workers = true}, measurement);

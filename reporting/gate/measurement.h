@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "reporting/gate/policy.h"
+#include "reporting/gate/remarks.h"
 #include "reporting/model/report.h"
 
 namespace memtrace::gate {
@@ -16,22 +17,12 @@ namespace memtrace::gate {
 // The process name under which the highest worker is gated.
 inline constexpr const char* kWorkers = "workers";
 
-// What a peak belongs to: a process, a region, or with neither the whole run.
-struct Subject {
-  std::optional<std::string> region;
-  std::string process;  // "main", "rank 3", "prepare.py", "workers": no pid, so the same in every run
-  std::string device;
-
-  // "rank 3, cuda:0".
-  [[nodiscard]] std::string Label() const;
-  // Processes before regions, and rank 2 before rank 10.
-  bool operator<(const Subject& other) const;
-};
-
 struct SiteBytes {
   Site site;
   std::int64_t bytes = 0;
 };
+
+std::vector<SiteBytes> SitesOf(const std::vector<SiteUsage>& usages);
 
 struct Peak {
   std::int64_t bytes = 0;
@@ -42,22 +33,15 @@ struct Peak {
   std::vector<SiteBytes> sites;                // largest first
 };
 
-// An OOM or a leak.
-struct Incident {
-  std::string device;
-  Site site;
-  std::string message;
-};
-
 struct Measurement {
   std::string torch;    // empty if not known
   std::string threads;  // likewise
   std::map<Subject, Peak> peaks;
   std::vector<Incident> ooms;
   std::vector<Incident> leaks;
-  std::vector<std::string> defects;  // why the figures cannot be trusted, in sentences
-  std::vector<std::string> notes;    // what is shown and not gated
-  bool regions_dropped = false;      // the size cap dropped spans, so `peaks` has no regions
+  std::vector<Remark> defects;   // why the figures cannot be trusted
+  std::vector<Remark> notes;     // what is shown and not gated
+  bool regions_dropped = false;  // the size cap dropped spans, so `peaks` has no regions
 };
 
 // For `check`: each main process or rank, and each region.

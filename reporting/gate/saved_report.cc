@@ -1,13 +1,13 @@
 #include "reporting/gate/saved_report.h"
 
+#include <cstddef>
 #include <filesystem>
 #include <memory>
-#include <utility>
-#include <vector>
+#include <system_error>
 
 #include "reporting/util/files.h"
 #include "reporting/util/status.h"
-#include "reporting/views/json_report.h"
+#include "reporting/util/text.h"
 
 namespace memtrace::gate {
 namespace {
@@ -21,15 +21,9 @@ void ReadLocation(const JsonValue& json, Location& location) {
   location.line = json["line"].OptionalInteger().value_or(0);
   location.function = json["function"].OptionalText();
   location.source = json["source"].OptionalText();
+  location.fingerprint = location.source.empty() ? json["fingerprint"].OptionalText() : Fingerprint(location.source);
+  if (!json.with_source()) location.source.clear();
   location.native = json["native"].OptionalFlag();
-}
-
-std::vector<SiteUsage> ReadSites(const JsonValue& json) {
-  std::vector<SiteUsage> sites;
-  std::int64_t total = 0;
-  for (const JsonValue& entry : json.Items())
-    sites.push_back({ReadSite(entry["site"]), ReadSummand(entry["bytes"], total)});
-  return sites;
 }
 
 std::vector<std::string> ReadTexts(const JsonValue& json) {
@@ -38,24 +32,28 @@ std::vector<std::string> ReadTexts(const JsonValue& json) {
   return texts;
 }
 
+Phase ReadPhase(const JsonValue& json) {
+  return NamedIn<Phase>(kPhaseNames, json.OptionalText()).value_or(Phase::kUnknown);
+}
+
 std::vector<DeviceUsage> ReadDevices(const JsonValue& json) {
   std::vector<DeviceUsage> devices;
   for (const auto& [name, entry] : json.Members()) {
     DeviceUsage& device = devices.emplace_back();
     device.name = name;
     device.allocations = entry["allocations"].Count();
-    device.gated_allocations = entry["gated_allocations"].OptionalCount().value_or(device.allocations);
+    device.own_allocations = entry["gated_allocations"].OptionalCount().value_or(device.allocations);
     device.gauge_peaks[static_cast<std::size_t>(format::Gauge::kReserved)] =
         entry["reserved_peak_bytes"].OptionalCount().value_or(0);
-    device.peak_caveat = entry["peak_caveat"].OptionalText();
+    if (entry["peak_caveat"].present()) device.peak_caveat.saved = {entry["peak_caveat"].Text()};
     device.peak.bytes = entry["peak_bytes"].Count();
     device.peak.sites = ReadSites(entry["peak_sites"]);
-    device.peak.phase = entry["peak_phase"].OptionalText();
-    device.gated_peak = device.peak;
-    device.gated_peak.bytes = entry["gated_peak_bytes"].OptionalCount().value_or(device.peak.bytes);
+    device.peak.phase = ReadPhase(entry["peak_phase"]);
+    device.own_tensors_peak = device.peak;
+    device.own_tensors_peak.bytes = entry["gated_peak_bytes"].OptionalCount().value_or(device.peak.bytes);
     if (entry["gated_peak_sites"].present()) {
-      device.gated_peak.sites = ReadSites(entry["gated_peak_sites"]);
-      device.gated_peak.phase = entry["gated_peak_phase"].OptionalText();
+      device.own_tensors_peak.sites = ReadSites(entry["gated_peak_sites"]);
+      device.own_tensors_peak.phase = ReadPhase(entry["gated_peak_phase"]);
     }
   }
   return devices;
@@ -83,13 +81,13 @@ Oom ReadOom(const JsonValue& json) {
           .requested_bytes = json["requested_bytes"].Count(),
           .live_bytes = json["live_bytes"].Count(),
           .site = json["site"].present() ? ReadSite(json["site"]) : Site::Unknown()};
-  if (json["explanation"].present()) oom.cuda.emplace().explanation = json["explanation"].Text();
+  if (json["explanation"].present()) oom.cuda.emplace().saved = {json["explanation"].Text()};
   return oom;
 }
 
-Finding ReadFinding(const JsonValue& json) {
+Finding ReadFinding(const JsonValue& json, FindingKind kind) {
   Finding finding{
-      .kind = json["kind"].Text(), .device = json["device"].OptionalText(), .message = json["message"].OptionalText()};
+      .kind = kind, .figures = Quoted{json["message"].OptionalText()}, .device = json["device"].OptionalText()};
   if (json["site"].present()) finding.site = ReadSite(json["site"]);
   for (const JsonValue& index : json["processes"].OptionalItems()) {
     finding.processes.push_back(static_cast<std::size_t>(index.Count()));
@@ -109,9 +107,8 @@ void ReadRegion(const JsonValue& json, std::vector<RegionUsage>& regions) {
 }
 
 Report ReadReport(const JsonValue& root) {
-  Report report{.complete = root["complete"].Flag(),
-                .problems = ReadTexts(root["problems"]),
-                .devices = ReadDevices(root["devices"])};
+  Report report{.complete = root["complete"].Flag(), .devices = ReadDevices(root["devices"])};
+  for (const std::string& text : ReadTexts(root["problems"])) report.problems.emplace_back(Quoted{text});
   for (const JsonValue& entry : root["processes"].Items()) report.processes.push_back(ReadProcess(entry));
   // The gate does not ask which process an OOM was in.
   for (const JsonValue& entry : root["ooms"].Items()) {
@@ -121,7 +118,10 @@ Report ReadReport(const JsonValue& root) {
       report.processes.front().ooms.push_back(ReadOom(entry));
     }
   }
-  for (const JsonValue& entry : root["findings"].Items()) report.findings.push_back(ReadFinding(entry));
+  for (const JsonValue& entry : root["findings"].Items()) {
+    if (const auto kind = NamedIn<FindingKind>(kFindingKindNames, entry["kind"].Text()))
+      report.findings.push_back(ReadFinding(entry, *kind));
+  }
   for (const JsonValue& entry : root["regions"].OptionalItems()) ReadRegion(entry, report.regions);
   return report;
 }
@@ -147,6 +147,14 @@ Site ReadSite(const JsonValue& json) {
   return site;
 }
 
+std::vector<SiteUsage> ReadSites(const JsonValue& json) {
+  std::vector<SiteUsage> sites;
+  std::int64_t total = 0;
+  for (const JsonValue& entry : json.Items())
+    sites.push_back({ReadSite(entry["site"]), ReadSummand(entry["bytes"], total)});
+  return sites;
+}
+
 std::int64_t ReadSummand(const JsonValue& json, std::int64_t& total) {
   const std::int64_t count = json.Count();
   if (count > kMaxJsonInteger - total) {
@@ -157,14 +165,14 @@ std::int64_t ReadSummand(const JsonValue& json, std::int64_t& total) {
   return count;
 }
 
-absl::StatusOr<Report> ParseSavedReport(const std::string& path, std::string_view text) {
+absl::StatusOr<Report> ParseSavedReport(const std::string& path, std::string_view text, bool with_source) {
   Report report;
-  MEMTRACE_RETURN_IF_ERROR(ReadJsonDocument(path, text, kReportFormat, kReportVersion,
+  MEMTRACE_RETURN_IF_ERROR(ReadJsonDocument(path, text, {kReportFormat, kReportVersion, with_source},
                                             [&](const JsonValue& root) { report = ReadReport(root); }));
   return report;
 }
 
-absl::StatusOr<std::optional<Report>> ReadIfSavedReport(const std::string& path) {
+absl::StatusOr<std::optional<Report>> ReadIfSavedReport(const std::string& path, bool with_source) {
   std::error_code error;
   const std::filesystem::file_status status = std::filesystem::status(path, error);
   if (!std::filesystem::exists(status) || std::filesystem::is_directory(status)) return std::nullopt;
@@ -176,7 +184,7 @@ absl::StatusOr<std::optional<Report>> ReadIfSavedReport(const std::string& path)
   }
   MEMTRACE_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(path));
   if (regular && NamesTraceFormat(text) && text.find("\"memtrace-report\"") == std::string::npos) return std::nullopt;
-  return ParseSavedReport(path, text);
+  return ParseSavedReport(path, text, with_source);
 }
 
 }  // namespace memtrace::gate

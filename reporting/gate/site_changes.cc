@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
 #include <deque>
 #include <map>
 #include <optional>
@@ -18,7 +19,7 @@ namespace {
 using Key = std::vector<std::string>;
 
 Key WithVia(const Site& site, Key key) {
-  if (site.via) key.insert(key.end(), {site.via->project_file, site.via->function, site.via->source});
+  if (site.via) key.insert(key.end(), {site.via->project_file, site.via->function, site.via->fingerprint});
   return key;
 }
 
@@ -29,26 +30,27 @@ constexpr std::array<Key (*)(const SiteBytes&), 7> kWaysToMatch = {
     },
     // Identical lines are numbered in order, so one put in above the others takes over an id. The bytes tell which.
     [](const SiteBytes& s) {
-      return s.site.source.empty() || s.bytes == 0
+      return s.site.fingerprint.empty() || s.bytes == 0
                  ? Key()
-                 : WithVia(s.site, {FileName(s.site), s.site.function, s.site.source, absl::StrCat(s.bytes)});
+                 : WithVia(s.site, {s.site.FileName(), s.site.function, s.site.fingerprint, absl::StrCat(s.bytes)});
     },
     [](const SiteBytes& s) { return Key{s.site.id}; },
     // One of several identical lines, or a method whose class was renamed.
     [](const SiteBytes& s) {
-      return s.site.source.empty() ? Key() : WithVia(s.site, {FileName(s.site), s.site.function, s.site.source});
+      return s.site.fingerprint.empty() ? Key()
+                                        : WithVia(s.site, {s.site.FileName(), s.site.function, s.site.fingerprint});
     },
     // Moved to another file.
     [](const SiteBytes& s) {
-      return s.site.source.empty() ? Key() : WithVia(s.site, {s.site.function, s.site.source});
+      return s.site.fingerprint.empty() ? Key() : WithVia(s.site, {s.site.function, s.site.fingerprint});
     },
     // Moved to another function, or the function was renamed.
     [](const SiteBytes& s) {
-      return s.site.source.empty() ? Key() : WithVia(s.site, {FileName(s.site), s.site.source});
+      return s.site.fingerprint.empty() ? Key() : WithVia(s.site, {s.site.FileName(), s.site.fingerprint});
     },
     // Reformatted, or a variable was renamed.
     [](const SiteBytes& s) {
-      return s.bytes == 0 ? Key() : Key{FileName(s.site), s.site.function, absl::StrCat(s.bytes)};
+      return s.bytes == 0 ? Key() : Key{s.site.FileName(), s.site.function, absl::StrCat(s.bytes)};
     },
 };
 
@@ -96,10 +98,6 @@ std::vector<SiteBytes> SitesOn(const std::string& device, const std::vector<Inci
 }
 
 }  // namespace
-
-std::string FileName(const Location& location) {
-  return location.project_file.substr(location.project_file.rfind('/') + 1);
-}
 
 std::vector<SiteChange> SiteChanges(const std::vector<SiteBytes>& before, const std::vector<SiteBytes>& after) {
   std::vector<SiteBytes> old_sites = SummedById(before);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <vector>
 
 #include "reporting/gate/measurement.h"
@@ -16,10 +15,6 @@ struct SiteChange {
 
   [[nodiscard]] std::int64_t growth() const { return new_bytes - old_bytes; }
 };
-
-// The name of a location's file, without the way to it. That way depends on the folder that a program was started from
-// when its outermost frame is not the user's, as under `python -m` or pytest.
-std::string FileName(const Location& location);
 
 // Largest growth first, without the sites that hold what they held. Sites are matched by id. Those left over are
 // matched if only their file or only their function differs, or if only their text differs and they hold the same

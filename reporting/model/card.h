@@ -1,14 +1,18 @@
 // The report model's part for CUDA devices.
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "format/segments.h"
+#include "reporting/model/finding.h"
 #include "reporting/model/site.h"
-#include "reporting/read/process_info.h"
+#include "reporting/model/time.h"
 
 namespace memtrace {
 
@@ -73,16 +77,20 @@ struct CardUsage {
 
 // Why a card refused a request.
 struct CardOom {
-  format::Verdict verdict = format::Verdict::kFull;
+  format::OomDiagnosis verdict = format::OomDiagnosis::kFull;
   format::CardFigures figures;
   std::optional<SegmentMap> map;
   std::optional<CardBreakdown> breakdown;
-  std::string explanation;  // whole sentences, as is the advice
-  std::string advice;
+  bool native_allocator = true;  // PyTorch's own caching allocator was in use
+  std::optional<Quoted> saved;   // from a saved report, which keeps only the explanation
 };
 
-constexpr const char* VerdictName(format::Verdict verdict) {
-  return verdict == format::Verdict::kFull ? "full" : verdict == format::Verdict::kFragmented ? "fragmented" : "capped";
+inline constexpr std::array<const char*, 3> kOomVerdictNames = {"full", "fragmented", "capped"};
+
+// Whether a process with these facts used PyTorch's own caching allocator.
+inline bool UsesNativeAllocator(const std::map<std::string, std::string>& facts) {
+  const auto backend = facts.find(std::string(format::kBackendFact));
+  return backend == facts.end() || backend->second == format::kNativeBackend;
 }
 
 }  // namespace memtrace

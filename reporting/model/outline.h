@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "reporting/read/process_info.h"
+#include "reporting/model/time.h"
 
 namespace memtrace {
 

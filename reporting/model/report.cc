@@ -1,10 +1,16 @@
 #include "reporting/model/report.h"
 
 #include <algorithm>
+#include <functional>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 
 namespace memtrace {
+
+void SortHighestFirst(std::vector<RegionUsage>& regions) {
+  std::ranges::stable_sort(regions, std::greater(), [](const RegionUsage& region) { return region.own_peak.bytes; });
+}
 
 std::string ProcessReport::Label() const {
   if (info.worker) return absl::StrCat("worker ", info.pid);
@@ -18,13 +24,27 @@ const DeviceUsage* ProcessReport::FindDevice(int device) const {
 }
 
 DeviceUsage* ProcessReport::FindDevice(int device) {
-  const auto found = std::find_if(devices.begin(), devices.end(), [&](const auto& d) { return d.device == device; });
-  return found == devices.end() ? nullptr : &*found;
+  return const_cast<DeviceUsage*>(std::as_const(*this).FindDevice(device));
 }
 
 Nanos Report::StartOf(const std::string& host) const {
   const auto found = std::find_if(hosts.begin(), hosts.end(), [&](const HostReport& h) { return h.name == host; });
   return found == hosts.end() ? 0 : found->start_time;
+}
+
+std::vector<OomPlace> OomPlaces(const Report& report) {
+  std::vector<OomPlace> places;
+  std::map<std::pair<std::string, bool>, std::size_t> known;
+  for (std::size_t process = 0; process < report.processes.size(); ++process) {
+    const std::vector<Oom>& ooms = report.processes[process].ooms;
+    for (auto oom = ooms.rbegin(); oom != ooms.rend(); ++oom) {
+      const auto [entry, added] = known.try_emplace({oom->site.id, oom->device == "cpu"}, places.size());
+      if (added) places.push_back({process, &*oom});
+      std::int64_t& times = places[entry->second].times;
+      times = std::min(times + oom->repeats, std::int64_t{1} << 53);
+    }
+  }
+  return places;
 }
 
 }  // namespace memtrace

@@ -1,7 +1,9 @@
-// The report model: what analyses write and views render. Plain values, with no tie to a trace.
+// The report model: what the facts and analyses fill in, and every output shows. It is plain values, with no tie to
+// a trace and no sentence.
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -11,12 +13,18 @@
 
 #include "format/trace_format.h"
 #include "reporting/model/card.h"
-#include "reporting/model/explanation.h"
+#include "reporting/model/finding.h"
+#include "reporting/model/memory.h"
 #include "reporting/model/outline.h"
+#include "reporting/model/problem.h"
+#include "reporting/model/process_info.h"
 #include "reporting/model/site.h"
-#include "reporting/read/process_info.h"
+#include "reporting/model/steps.h"
 
 namespace memtrace {
+
+inline constexpr std::string_view kReportFormat = "memtrace-report";
+inline constexpr int kReportVersion = 1;
 
 enum class Category : std::uint8_t { kParameters, kGradients, kOptimizer, kActivations, kInputs, kTemporaries, kOther };
 inline constexpr std::array<std::string_view, 7> kCategoryNames = {
@@ -56,7 +64,7 @@ struct Holding {
   std::vector<GroupUsage> groups;  // largest first; only with ReportOptions::group_by
   CategoryBytes categories{};      // sums to `bytes`: what no analysis claims is "other"
   std::optional<std::int64_t> step;
-  std::string phase;                           // "input", "forward", "backward", "optimizer"; empty if not known
+  Phase phase = Phase::kUnknown;
   std::int64_t mapped_parameter_bytes = 0;     // weights that stay in a mapped checkpoint: not part of `bytes`
   std::vector<GroupUsage> activation_modules;  // the activations by nn.Module class, largest first
 };
@@ -77,15 +85,15 @@ struct DeviceUsage {
   Holding peak;
   std::int64_t allocations = 0;
   std::int64_t allocated_bytes = 0;
-  std::int64_t gated_allocations = 0;  // without shared memory received
-  std::int64_t gated_allocated_bytes = 0;
+  std::int64_t own_allocations = 0;  // without shared memory received
+  std::int64_t own_allocated_bytes = 0;
   std::array<std::int64_t, format::kGaugeCount> gauge_peaks{};  // each at its own instant
 
   // For a process.
   Outline outline;
-  Holding gated_peak;                 // without shared memory received from other processes
+  Holding own_tensors_peak;           // without shared memory received from other processes
   std::optional<Holding> host_share;  // its part of the host's peak, if others use the device too
-  std::optional<Holding> at_end;      // if it did not reach its exit
+  Holding at_end;                     // when Python began to shut down, or else at the end of the trace
   CategoryBytes category_peaks{};     // each at its own instant; only for parameters, gradients and optimizer state
   std::vector<CategoryPoint> category_timeline;  // a few hundred instants, evenly spread over the events
   std::optional<CardUsage> cuda;                 // for a card; a host has that of its process with the highest peak
@@ -94,7 +102,7 @@ struct DeviceUsage {
   // For a host.
   std::string host;
   std::int64_t process_count = 0;
-  std::string peak_caveat;  // empty if the peak is exact; else why it is only a bound
+  PeakCaveat peak_caveat;
 
   [[nodiscard]] std::int64_t gauge_peak(format::Gauge gauge) const {
     return gauge_peaks[static_cast<std::size_t>(gauge)];
@@ -108,6 +116,7 @@ struct Oom {
   std::int64_t requested_bytes = 0;
   std::int64_t live_bytes = 0;
   format::OomCause cause = format::OomCause::kAllocator;
+  std::optional<std::int64_t> limit_bytes;  // MEMTRACE_LIMIT
   std::int64_t reserved_bytes = -1;
   std::int64_t device_free_bytes = -1;
   std::int64_t repeats = 1;
@@ -117,31 +126,20 @@ struct Oom {
   std::optional<CardOom> cuda;  // for a card
 };
 
-struct Finding {
-  std::string kind;    // "leak", "outside_tensors", ...
-  std::string device;  // empty if it concerns none
-  std::optional<Site> site;
-  std::optional<std::int64_t> bytes_per_step;
-  std::string message;                          // whole sentences
-  double importance = 0;                        // the report lists the highest first
-  std::map<std::string, std::int64_t> figures;  // further keys of its JSON object
-  // Into Report::processes; set when processes' findings of one kind, device and site become one.
-  std::vector<std::size_t> processes;
-  std::string cause;  // tells findings of one kind apart: "kept_graph", "optimizer_temporaries", ...; may be empty
-  std::optional<Site> extended_at;  // the line that carries a kept graph from step to step
-};
-
 // All the spans of one name, on one device.
 struct RegionUsage {
   std::string name;
   std::string device;
   std::int64_t spans = 0;
-  // The process's gated bytes at the start and at the top of the span that went highest.
+  // The bytes of the process's own tensors at the start and at the top of the span that went highest.
   std::int64_t start_bytes = 0;
   std::int64_t peak_bytes = 0;
   // The most alive at once of what one span allocated. It has sites, but no categories, step or stacks.
   Holding own_peak;
 };
+
+// By own peak. Equal ones stay in their order.
+void SortHighestFirst(std::vector<RegionUsage>& regions);
 
 enum class Ending : std::uint8_t {
   kExited,
@@ -161,17 +159,16 @@ struct ProcessReport {
   std::int64_t events = 0;
   std::int64_t dropped_events = 0;  // those among `events` whose detail is gone
   bool complete = true;
-  std::vector<std::string> problems;
-
+  std::vector<problem::InProcess> problems;
   std::int64_t rss_peak_bytes = 0;
   std::vector<DeviceUsage> devices;  // the CPU, then cards by ordinal
   std::vector<Oom> ooms;             // oldest first
   std::vector<Finding> findings;
-  std::int64_t steps = 0;
-  Steps step_detail;
+  Steps steps;
   ProcessMemory memory;
   std::vector<RegionUsage> regions;
 
+  [[nodiscard]] bool unfinished() const { return ending == Ending::kDied || ending == Ending::kRunning; }
   // "rank 3", "worker 4242", "process 4242".
   [[nodiscard]] std::string Label() const;
   [[nodiscard]] const DeviceUsage* FindDevice(int device) const;
@@ -188,10 +185,10 @@ struct HostReport {
 struct Report {
   std::string run;
   bool complete = true;
-  std::vector<std::string> problems;  // why it is not complete, and what could not be seen
-  std::vector<std::string> notes;     // what else limits the figures, such as dropped detail
-  std::int64_t steps = 0;             // the most of any main process
-  std::vector<DeviceUsage> devices;   // each from the host where its peak is highest
+  std::vector<Problem> problems;     // why it is not complete, and what could not be seen
+  std::vector<Problem> notes;        // what else limits the figures, such as dropped detail
+  std::int64_t steps = 0;            // the most of any main process
+  std::vector<DeviceUsage> devices;  // each from the host where its peak is highest
   std::vector<HostReport> hosts;
   std::vector<ProcessReport> processes;  // in the order of Run::processes
   std::vector<Finding> findings;         // most important first
@@ -200,5 +197,14 @@ struct Report {
   // When the host's first process started.
   [[nodiscard]] Nanos StartOf(const std::string& host) const;
 };
+
+// The OOMs of one site. A search for a batch size, or every rank of a job, fails in one place.
+struct OomPlace {
+  std::size_t process = 0;   // the first that failed there
+  const Oom* oom = nullptr;  // its latest, which is the one that the program did not get past, if any
+  std::int64_t times = 0;
+};
+
+std::vector<OomPlace> OomPlaces(const Report& report);
 
 }  // namespace memtrace

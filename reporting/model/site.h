@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace memtrace {
@@ -19,10 +20,16 @@ struct Location {
   std::string class_name;
   std::string source;
   bool native = false;
-  bool own = false;  // the user's own code
+  bool own = false;         // the user's own code
+  std::string fingerprint;  // of `source`, and kept where that is hidden
 
   // "train.py:42", or "libfoo.so:function" for a native frame.
   [[nodiscard]] std::string Label() const;
+  [[nodiscard]] bool source_is_hidden() const { return source.empty() && !fingerprint.empty(); }
+  // "Block.forward" for a method.
+  [[nodiscard]] std::string QualifiedFunction() const;
+  // The file's name without the way to it, which depends on the folder that the program was started from.
+  [[nodiscard]] std::string FileName() const { return project_file.substr(project_file.rfind('/') + 1); }
   bool operator==(const Location&) const = default;
 };
 
@@ -35,8 +42,16 @@ struct Site : Location {
 
   // Stands for bytes whose stack is not known.
   static Site Unknown();
+  // "train.py:9", or "train.py:9 (via transformers/trainer.py:40)".
+  [[nodiscard]] std::string LabelWithVia() const;
   bool operator==(const Site&) const = default;
 };
+
+// FNV-1a in hex. Baselines hold its results, so it must never change.
+std::string StableHash(std::string_view text);
+
+// Stands for a source line when sites of two runs are matched. Empty for an empty line.
+std::string Fingerprint(std::string_view source);
 
 struct Stack {
   std::vector<Location> frames;    // outermost first; Python and C++ merged in call order

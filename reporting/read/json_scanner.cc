@@ -3,7 +3,9 @@
 #include <charconv>
 #include <cmath>
 #include <limits>
+#include <utility>
 
+#include "absl/status/statusor.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -45,7 +47,17 @@ bool JsonScanner::Refill() {
   if (size == kBufferSize && blanks < format::kUnwrittenRun && file_->Unread(blanks)) size -= blanks;
   buffer_[size] = '\0';
   end_ += size;
+  taken_ += static_cast<std::int64_t>(size);
   return size > 0;
+}
+
+bool JsonScanner::Rewind(std::int64_t offset) {
+  if (!file_->Unread(static_cast<std::size_t>(taken_ - offset))) return false;
+  buffer_offset_ = taken_ = offset;
+  cursor_ = end_ = buffer_.data();
+  buffer_[0] = '\0';
+  fault_ = Fault::kNone;
+  return true;
 }
 
 bool JsonScanner::Fail(Fault fault, std::string_view cause) {

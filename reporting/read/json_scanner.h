@@ -74,6 +74,9 @@ class JsonScanner {
   [[nodiscard]] const char* cursor() const { return cursor_; }
   void set_cursor(const char* cursor) { cursor_ = cursor; }
 
+  // Goes back to an earlier offset() and forgets the fault, to read what a writer has added since. False for gzip.
+  bool Rewind(std::int64_t offset);
+
   // Always gives false.
   bool Fail(Fault fault, std::string_view cause);
   [[nodiscard]] Fault fault() const { return fault_; }
@@ -95,6 +98,7 @@ class JsonScanner {
   const char* cursor_;
   const char* end_;
   std::int64_t buffer_offset_ = 0;
+  std::int64_t taken_ = 0;  // from the file
   bool stop_at_blanks_ = false;
   bool passed_blanks_ = false;
   Fault fault_ = Fault::kNone;

@@ -1,11 +1,14 @@
 #include "reporting/read/launches.h"
 
 #include <algorithm>
-#include <array>
+#include <cstddef>
+#include <cstdint>
 #include <limits>
 #include <map>
 #include <optional>
 #include <set>
+#include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "format/trace_format.h"
@@ -24,22 +27,14 @@ struct Launch {
   std::optional<Nanos> end;
 };
 
-bool IsTimed(std::int64_t type) {
-  using format::Row;
-  constexpr std::array kTimed = {Row::kAlloc,       Row::kFree,      Row::kFreeFromGroup, Row::kBackwardBegin,
-                                 Row::kBackwardEnd, Row::kOom,       Row::kMemory,        Row::kStep,
-                                 Row::kRegionBegin, Row::kRegionEnd, Row::kShutdown,      Row::kExit,
-                                 Row::kDeviceMemory};
-  return std::any_of(kTimed.begin(), kTimed.end(), [&](Row row) { return static_cast<std::int64_t>(row) == type; });
-}
-
 Nanos EndOf(const ProcessTrace& process) {
   constexpr Nanos kLongest = Nanos{1} << 60;
   if (process.running) return std::numeric_limits<Nanos>::max();
   Nanos length = std::clamp<Nanos>(process.files.back().time - process.info.start_time, 0, kLongest);
   if (const auto reader = RowReader::Open(process.files.back().path); reader.ok()) {
     for (RawRow row; (*reader)->Next(row);) {
-      if (!row.Has(2) || !IsTimed(row.numbers[0])) continue;
+      const format::RowLayout* layout = row.has_type() ? format::FindRow(row.numbers[0]) : nullptr;
+      if (layout == nullptr || !layout->has_dt || !row.Fits(*layout)) continue;
       length = std::min(length + std::clamp<Nanos>(row.numbers[1], 0, kLongest), kLongest);
     }
   }

@@ -1,7 +1,5 @@
 #include "reporting/read/row_reader.h"
 
-#include <utility>
-
 #include "reporting/util/status.h"
 
 namespace memtrace {
@@ -25,7 +23,14 @@ bool RowScanner::ReadField(RawRow& row) {
   return read;
 }
 
+bool RowScanner::Resume() {
+  if (!resume_at_ || !scanner_.Rewind(resume_at_->first)) return false;
+  first_ = resume_at_->second;
+  return true;
+}
+
 bool RowScanner::NextSlow(RawRow& row) {
+  if (scanner_.fault() == Fault::kNone) resume_at_ = {scanner_.offset(), first_};
   // Blanks between rows are passed over, to tell a file that is closed after them from one that was cut among them.
   scanner_.set_stop_at_blanks(false);
   const int next = scanner_.Peek();

@@ -1,13 +1,16 @@
-// The rows of one trace file, as they are written: nothing here knows what they mean.
+// The rows of one trace file, as they are written. Nothing here knows what they mean.
 #pragma once
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
+#include <utility>
 
 #include "absl/status/statusor.h"
+#include "format/rows.h"
 #include "reporting/read/json_scanner.h"
 
 namespace memtrace {
@@ -22,10 +25,39 @@ struct RawRow {
   std::uint32_t odd_fields = 0;                    // a bit for each that is neither a string nor a whole number
   std::array<std::string, kMaxFields> texts;
 
-  // Whether the first `count` fields are there, with strings at the bits of `text` and whole numbers elsewhere.
-  [[nodiscard]] bool Has(std::size_t count, std::uint32_t text = 0) const {
-    return size >= count && (((text_fields ^ text) | odd_fields) & ((1U << count) - 1)) == 0;
+  [[nodiscard]] bool has_type() const { return size > 0 && ((text_fields | odd_fields) & 1U) == 0; }
+  // Whether the fields that the layout requires are there, each of its type.
+  [[nodiscard]] bool Fits(const format::RowLayout& layout) const {
+    const std::uint32_t wrong = ((text_fields ^ layout.text_mask) | odd_fields) & ~layout.either_mask;
+    return size >= layout.required && (wrong & ((1U << layout.required) - 1)) == 0;
   }
+};
+
+// The fields of a row that fits its layout, by their names in format/rows.h. A wrong name fails to compile.
+template <format::Row kType>
+class Fields {
+ public:
+  struct Name {
+    consteval Name(const char* name) : index(format::FieldIndex(kType, name)) {}  // NOLINT(google-explicit-constructor)
+    std::size_t index;
+  };
+
+  explicit Fields(const RawRow& row) : numbers_(row.numbers.data()), row_(&row) {}
+  // Of a row whose numbers alone were kept.
+  explicit Fields(const std::int64_t* numbers) : numbers_(numbers) {}
+
+  std::int64_t operator[](Name name) const { return numbers_[name.index]; }
+  // For a field that may be missing, or may be text.
+  [[nodiscard]] std::optional<std::int64_t> Number(Name name) const {
+    const bool there = name.index < row_->size && ((row_->text_fields | row_->odd_fields) >> name.index & 1U) == 0;
+    return there ? std::optional(numbers_[name.index]) : std::nullopt;
+  }
+  [[nodiscard]] bool IsText(Name name) const { return (row_->text_fields >> name.index & 1U) != 0; }
+  [[nodiscard]] const std::string& Text(Name name) const { return row_->texts[name.index]; }
+
+ private:
+  const std::int64_t* numbers_;
+  const RawRow* row_ = nullptr;
 };
 
 // Reads the elements of `rows`.
@@ -36,6 +68,8 @@ class RowScanner {
 
   // False at the array's end, or at a fault of the scanner.
   bool Next(RawRow& row) { return (!first_ && NextCompact(row)) || NextSlow(row); }
+  // After Next gave false: goes back to the end of the last whole row. False if the file cannot grow.
+  bool Resume();
 
  private:
   static std::uint64_t Digit(char byte) { return std::uint64_t{static_cast<unsigned char>(byte)} - '0'; }
@@ -71,6 +105,7 @@ class RowScanner {
 
   JsonScanner& scanner_;
   bool first_ = true;
+  std::optional<std::pair<std::int64_t, bool>> resume_at_;  // an offset, and `first_` there
 };
 
 class RowReader {
@@ -82,6 +117,7 @@ class RowReader {
   // After false, scanner().fault() tells whether the file ended as it should.
   bool Next(RawRow& row) { return rows_.Next(row) || Close(); }
 
+  bool Resume() { return rows_.Resume(); }
   JsonScanner& scanner() { return scanner_; }
 
  private:

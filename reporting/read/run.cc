@@ -2,14 +2,16 @@
 
 #include <sys/stat.h>
 
-#include <algorithm>
+#include <cstddef>
 #include <filesystem>
 #include <iterator>
 #include <map>
 #include <optional>
 #include <set>
+#include <string_view>
 #include <system_error>
 #include <tuple>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -256,6 +258,14 @@ Run Merge(std::vector<Run> parts) {
 }
 
 }  // namespace
+
+std::int64_t Run::stored_bytes() const {
+  std::int64_t bytes = 0;
+  for (const ProcessTrace& process : processes) {
+    for (const TraceFileEntry& file : process.files) bytes += file.bytes;
+  }
+  return bytes;
+}
 
 absl::StatusOr<Run> OpenRun(const std::vector<std::string>& paths) {
   if (std::error_code error; paths.empty() && !fs::exists(kDefaultRunFolder, error)) {

@@ -1,19 +1,20 @@
 // From what the user typed as RUN to the trace files of each process. Only headers are read.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "reporting/read/process_info.h"
+#include "reporting/model/process_info.h"
 
 namespace memtrace {
 
 struct TraceFileEntry {
   std::string path;
   std::int64_t index = 0;
-  Nanos time = 0;          // of its opening
+  Nanos time = 0;          // of its preamble
   std::int64_t bytes = 0;  // on disk
 };
 
@@ -22,6 +23,8 @@ struct ProcessTrace {
   std::vector<TraceFileEntry> files;  // by index; never empty
   bool replaced_by_exec = false;      // a later trace has the same pid and start
   bool running = false;               // alive on this machine when the run was opened
+
+  [[nodiscard]] Nanos start() const { return std::min(info.start_time, files.front().time); }
 };
 
 struct RetiredWorkers {
@@ -35,8 +38,10 @@ struct Run {
   std::vector<std::string> paths;       // the files and run folders that were taken
   std::vector<ProcessTrace> processes;  // main processes by rank, then workers
   std::vector<RetiredWorkers> retired;
-  std::vector<std::string> unreadable;  // sentences on traces of which nothing could be read
+  std::vector<std::string> unreadable;  // the errors of traces of which nothing could be read
   std::vector<std::string> notices;     // for stderr, such as which run was the newest
+
+  [[nodiscard]] std::int64_t stored_bytes() const;
 };
 
 inline constexpr const char* kDefaultRunFolder = "memtrace-out";

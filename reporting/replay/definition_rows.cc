@@ -1,6 +1,11 @@
 #include "reporting/replay/definition_rows.h"
 
 #include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
 
 namespace memtrace {
 namespace {
@@ -25,106 +30,95 @@ DefinitionRows::DefinitionRows(ProcessState& state, LiveBlocks& blocks) : state_
   for (IdMap* ids : {&files_, &modules_, &frames_, &stacks_, &contexts_}) ids->Insert(0, 0);
 }
 
-bool DefinitionRows::Apply(const RawRow& row) {
+bool DefinitionRows::Apply(const RawRow& raw) {
   Definitions& definitions = state_.definitions;
-  const auto& n = row.numbers;
-  switch (static_cast<Row>(n[0])) {
-    case Row::kFile:
-      return row.Has(3, 0b100) && Define(files_, definitions.files, n[1], row.texts[2]);
-    case Row::kModule:
-      return row.Has(4, 0b1100) && Define(modules_, definitions.modules, n[1], {row.texts[2], row.texts[3]});
-    case Row::kPythonFrame:
-    case Row::kNativeFrame:
-      return DefineFrame(row);
-    case Row::kStack:
-      return DefineStack(row);
+  switch (static_cast<Row>(raw.numbers[0])) {
+    case Row::kFile: {
+      const Fields<Row::kFile> row(raw);
+      return Define(files_, definitions.files, row["file"], row.Text("path"));
+    }
+    case Row::kModule: {
+      const Fields<Row::kModule> row(raw);
+      return Define(modules_, definitions.modules, row["module"], {row.Text("path"), row.Text("build_id")});
+    }
+    case Row::kPythonFrame: {
+      const Fields<Row::kPythonFrame> row(raw);
+      const Frame frame{.file = files_.Find(row["file"]),
+                        .line = std::clamp<std::int64_t>(row["line"], 0, kMaxCount),
+                        .function = row.Text("function"),
+                        .class_name = row.Text("class"),
+                        .source = row.Text("source"),
+                        .scope = row.Number("scope").value_or(0)};
+      return frame.file != kAbsent && Define(frames_, definitions.frames, row["frame"], frame);
+    }
+    case Row::kNativeFrame: {
+      const Fields<Row::kNativeFrame> row(raw);
+      const Frame frame{.native = true,
+                        .module = modules_.Find(row["module"]),
+                        .address = static_cast<std::uint64_t>(row["address"])};
+      return frame.module != kAbsent && Define(frames_, definitions.frames, row["frame"], frame);
+    }
+    case Row::kStack: {
+      const Fields<Row::kStack> row(raw);
+      const StackNode node{stacks_.Find(row["parent"]), frames_.Find(row["frame"])};
+      return node.parent != kAbsent && node.frame != kAbsent && Define(stacks_, definitions.stacks, row["stack"], node);
+    }
     case Row::kContext:
-      return DefineContext(row);
-    case Row::kDevice:
-      if (!row.Has(5, 0b1100) || !IsDevice(n[1])) return false;
-      blocks_.Name(static_cast<int>(n[1]));
-      state_.cards[static_cast<int>(n[1])] = {row.texts[2], row.texts[3],
-                                              std::clamp<std::int64_t>(n[4], -1, kMaxBytes)};
+      return DefineContext(Fields<Row::kContext>(raw));
+    case Row::kDevice: {
+      const Fields<Row::kDevice> row(raw);
+      if (!IsDevice(row["device"])) return false;
+      blocks_.Name(static_cast<int>(row["device"]));
+      state_.cards[static_cast<int>(row["device"])] = {row.Text("uuid"), row.Text("name"), Measured(row["capacity"])};
       return true;
+    }
     case Row::kFact:
-      return LearnFact(row);
+      LearnFact(Fields<Row::kFact>(raw));
+      return true;
+    case Row::kProblem: {
+      const Fields<Row::kProblem> row(raw);
+      AddProblem(state_, Quoted{row.Text("sentence")}, /*lost_events=*/row["severity"] != 0);
+      return true;
+    }
     default:
-      return NoteProblem(row);
+      return true;
   }
 }
 
-bool DefinitionRows::DefineFrame(const RawRow& row) {
-  const auto& n = row.numbers;
-  Frame frame{.native = static_cast<Row>(n[0]) == Row::kNativeFrame};
-  if (!(frame.native ? row.Has(4) : row.Has(7, 0b1110000))) return false;
-  if (frame.native) {
-    frame.module = modules_.Find(n[2]);
-    frame.address = static_cast<std::uint64_t>(n[3]);
-  } else {
-    frame.file = files_.Find(n[2]);
-    frame.line = std::clamp<std::int64_t>(n[3], 0, kMaxCount);
-    frame.function = row.texts[4];
-    frame.class_name = row.texts[5];
-    frame.source = row.texts[6];
-    if (row.Has(8, 0b1110000)) frame.scope = n[7];
-  }
-  return frame.module != kAbsent && frame.file != kAbsent &&
-         Define(frames_, state_.definitions.frames, n[1], std::move(frame));
-}
-
-bool DefinitionRows::DefineStack(const RawRow& row) {
-  if (!row.Has(4)) return false;
-  const StackNode node{stacks_.Find(row.numbers[2]), frames_.Find(row.numbers[3])};
-  return node.parent != kAbsent && node.frame != kAbsent &&
-         Define(stacks_, state_.definitions.stacks, row.numbers[1], node);
-}
-
-bool DefinitionRows::DefineContext(const RawRow& row) {
-  const auto& n = row.numbers;
-  if (!row.Has(10, 1U << 8) || !IsDevice(n[2]) || n[3] < 0 || n[3] > static_cast<int>(format::Kind::kHeapSample)) {
+bool DefinitionRows::DefineContext(Fields<Row::kContext> row) {
+  if (!IsDevice(row["device"]) || row["kind"] < 0 || row["kind"] > static_cast<int>(format::Kind::kHeapSample))
     return false;
-  }
-  Context context{.device = static_cast<int>(n[2]),
-                  .kind = static_cast<format::Kind>(n[3]),
-                  .flags = static_cast<std::uint8_t>(n[7]),
-                  .stack = stacks_.Find(n[4]),
-                  .native = stacks_.Find(n[5]),
-                  .origin = stacks_.Find(n[6]),
-                  .node = row.texts[8]};
+  Context context{.device = static_cast<int>(row["device"]),
+                  .kind = static_cast<format::Kind>(row["kind"]),
+                  .flags = static_cast<std::uint8_t>(row["flags"]),
+                  .stack = stacks_.Find(row["stack"]),
+                  .native = stacks_.Find(row["native"]),
+                  .origin = stacks_.Find(row["origin"]),
+                  .node = row.Text("node")};
   if (context.stack == kAbsent || context.native == kAbsent || context.origin == kAbsent) return false;
   blocks_.Name(context.device);
-  if (!Define(contexts_, state_.definitions.contexts, n[1], std::move(context))) return false;
-  std::int64_t& allocations = state_.context_allocations[contexts_.Find(n[1])];
-  allocations = std::max(allocations, std::min(n[9], kMaxCount));
+  if (!Define(contexts_, state_.definitions.contexts, row["context"], std::move(context))) return false;
+  std::int64_t& allocations = state_.context_allocations[contexts_.Find(row["context"])];
+  allocations = std::max(allocations, std::min(row["count"], kMaxCount));
   return true;
 }
 
-bool DefinitionRows::LearnFact(const RawRow& row) {
-  if (!row.Has(2, 0b10) || row.size < 3) return false;
-  const std::string& name = row.texts[1];
-  if (row.Has(3, 0b110)) state_.facts[name] = row.texts[2];
-  if (!row.Has(3, 0b10)) return true;
-  state_.facts[name] = std::to_string(row.numbers[2]);
-  const std::int64_t number = std::clamp(row.numbers[2], -kMaxCount, kMaxCount);
-  if (name == "rank") state_.info.rank = number;
-  if (name == "world_size") state_.info.world_size = number;
-  return true;
+void DefinitionRows::LearnFact(Fields<Row::kFact> row) {
+  const std::string& name = row.Text("name");
+  if (row.IsText("value")) state_.facts[name] = row.Text("value");
+  const std::optional<std::int64_t> number = row.Number("value");
+  if (!number) return;
+  state_.facts[name] = std::to_string(*number);
+  if (name == "rank") state_.info.rank = std::clamp(*number, -kMaxCount, kMaxCount);
+  if (name == "world_size") state_.info.world_size = std::clamp(*number, -kMaxCount, kMaxCount);
 }
 
-bool DefinitionRows::NoteProblem(const RawRow& row) {
-  if (!row.Has(3, 0b100)) return false;
-  AddProblem(state_, {row.numbers[1] == 0 ? format::Severity::kUnseen : format::Severity::kLost, row.texts[2]});
-  return true;
-}
-
-void AddProblem(ProcessState& state, Problem problem) {
-  constexpr std::ptrdiff_t kMaxOfOneSeverity = 100;
-  std::vector<Problem>& problems = state.problems;
-  const auto as_severe = [&](const Problem& other) { return other.severity == problem.severity; };
-  if (std::count_if(problems.begin(), problems.end(), as_severe) < kMaxOfOneSeverity &&
-      std::find(problems.begin(), problems.end(), problem) == problems.end()) {
-    problems.push_back(std::move(problem));
-  }
+void AddProblem(ProcessState& state, problem::InProcess problem, bool lost_events) {
+  constexpr std::size_t kMostProblems = 100;
+  // The first loss is listed however many came before it, since it explains why the trace is incomplete.
+  const bool has_room = state.problems.size() < kMostProblems || (lost_events && !state.lost_events);
+  state.lost_events = state.lost_events || lost_events;
+  if (has_room && std::ranges::count(state.problems, problem) == 0) state.problems.push_back(std::move(problem));
 }
 
 }  // namespace memtrace

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 
 #include "reporting/read/row_reader.h"
 #include "reporting/replay/id_map.h"
@@ -19,18 +18,15 @@ class DefinitionRows {
  public:
   DefinitionRows(ProcessState& state, LiveBlocks& blocks);
 
-  // For rows 20 to 28. False if a field is missing, of the wrong type, or names what is not defined.
+  // For a definition that fits its layout. False if it names what is not defined.
   bool Apply(const RawRow& row);
 
   // IdMap::kAbsent if it is not defined.
   [[nodiscard]] ContextId FindContext(std::int64_t id) const { return contexts_.Find(id); }
 
  private:
-  bool DefineFrame(const RawRow& row);
-  bool DefineStack(const RawRow& row);
-  bool DefineContext(const RawRow& row);
-  bool LearnFact(const RawRow& row);
-  bool NoteProblem(const RawRow& row);
+  bool DefineContext(Fields<format::Row::kContext> row);
+  void LearnFact(Fields<format::Row::kFact> row);
 
   ProcessState& state_;
   LiveBlocks& blocks_;
@@ -41,7 +37,7 @@ class DefinitionRows {
   IdMap contexts_;
 };
 
-// Once for each sentence, and no more than a reader could use.
-void AddProblem(ProcessState& state, Problem problem);
+// Once for each problem, and no more than a reader could use.
+void AddProblem(ProcessState& state, problem::InProcess problem, bool lost_events);
 
 }  // namespace memtrace

@@ -1,47 +1,39 @@
 // The rows of a trace as typed values. Sizes are bytes, and -1 is "not known" where a comment says so.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <string>
 
 #include "format/trace_format.h"
-#include "reporting/read/process_info.h"
+#include "reporting/model/time.h"
 #include "reporting/replay/definitions.h"
 
 namespace memtrace {
 
-// A point in one process's replay.
-struct Instant {
-  Nanos time = 0;
-  // Rises by one with each allocation, free and reopening that is replayed, so it orders what `time` cannot.
-  std::int64_t tick = 0;
-};
-
 struct Block {
   std::int64_t size = 0;  // of all `count` blocks together
   std::int64_t key = 0;   // device address, or identity of shared memory; else 0
-  Instant born;           // from an opening: the true time, and the opening's tick
-  Instant freed;          // set in OnFree, and in a Snapshot once the block was freed; else tick is 0
+  Instant born;           // from a preamble: the true time, and the preamble's tick
+
   std::int64_t count = 1;
   Nanos youngest = 0;       // birth of a group's youngest block
   std::uint32_t index = 0;  // dense, for a SideTable; another block may take it after the free
   ContextId context = 0;
   ContextId saved_at = 0;  // where it was first saved for backward
-  std::int32_t thread = 0;
-  // Belongs to the categories analysis, which may set it in any callback. Snapshots keep it.
-  mutable std::uint32_t label = 0;
+
   std::int8_t device = format::kCpuDevice;
   format::Kind kind = format::Kind::kOwned;
   std::uint8_t marks = 0;  // format::kMark*
-  bool grouped = false;    // blocks that an opening summed, or one freed from among them (`index` is the group's)
+  bool grouped = false;    // blocks that a preamble summed, or one freed from among them (`index` is the group's)
 
   [[nodiscard]] format::Gauge gauge() const { return format::GaugeOf(kind); }
   [[nodiscard]] bool is_tensor() const { return gauge() == format::Gauge::kTensors; }
   [[nodiscard]] bool saved() const { return (marks & format::kMarkSaved) != 0; }
   [[nodiscard]] bool parameter() const { return (marks & format::kMarkParameter) != 0; }
   [[nodiscard]] bool CountsIn(format::Gauge in) const {
-    return in == format::Gauge::kGated ? format::IsGated(kind) : gauge() == in;
+    return in == format::Gauge::kOwnTensors ? format::IsOwnTensor(kind) : gauge() == in;
   }
 };
 
@@ -56,7 +48,7 @@ struct OomEvent {
   std::int64_t reserved = -1;     // or -1
   std::int64_t device_free = -1;  // or -1
   std::int64_t repeats = 1;
-  bool in_gap = false;  // known only from a later opening: the live blocks are not those of that moment
+  bool in_gap = false;  // known only from a later preamble: the live blocks are not those of that moment
 };
 
 // Each field may be -1.
@@ -70,12 +62,16 @@ struct MemorySample {
   std::int64_t malloc_free = -1;
   std::int64_t limit = -1;
   std::int64_t own = -1;
+
+  [[nodiscard]] std::int64_t resident() const {
+    return std::max<std::int64_t>(anon, 0) + std::max<std::int64_t>(file, 0) + std::max<std::int64_t>(shared, 0);
+  }
 };
 
-// A sample that an opening repeats.
+// A sample that a preamble repeats.
 struct EarlierMemory {
   Nanos time = 0;
-  std::int64_t gated_bytes = 0;  // on the CPU, at that time
+  std::int64_t own_bytes = 0;  // on the CPU, at that time
   MemorySample sample;
 };
 
@@ -83,6 +79,14 @@ struct Region {
   std::int64_t id = 0;
   std::string name;
   Nanos begin = 0;
+};
+
+// The library's own figures for one span on one device, without shared memory received.
+struct RegionPeak {
+  int device = format::kCpuDevice;
+  std::int64_t start = 0;
+  std::int64_t peak = 0;
+  std::int64_t own_peak = -1;  // the most alive at once of what the span allocated, or -1
 };
 
 // Over the whole process, gaps included.
@@ -95,18 +99,18 @@ struct Counts {
   bool operator==(const Counts&) const = default;
 };
 
-// Detail that the size cap dropped, or that is missing, before a file's opening.
+// Detail that the size cap dropped, or that is missing, before a file's preamble.
 struct Gap {
   Nanos begin = 0;
   Nanos end = 0;
   Counts missed;
 };
 
-struct Opening {
-  std::int64_t file_index = 0;
-  // The live blocks were replaced by the opening's, with no OnFree or OnAlloc, so data kept by Block::index is void.
+// The rows at the start of each file, which restate the totals and the live blocks.
+struct Preamble {
+  // The live blocks were replaced by the preamble's, with no OnFree or OnAlloc, so data kept by Block::index is void.
   // True for the first file, after a gap, and while some blocks are known only as groups.
-  bool reloaded = false;
+  bool replaces_blocks = false;
   const Gap* gap = nullptr;                        // null if nothing was missed
   std::span<const EarlierMemory> missed_memory{};  // samples from within the gap, oldest first
 };

@@ -15,10 +15,7 @@ Block LiveBlocks::RemoveFrom(Block& group, std::int64_t size) {
 }
 
 void LiveBlocks::RemoveAll() {
-  state_.ForEachLive([&](const Block& block) {
-    Lower(block);
-    Keep(block);
-  });
+  state_.ForEachLive([&](const Block& block) { Lower(block); });
   state_.blocks_.clear();
   slots_ = {};
   groups_ = {};

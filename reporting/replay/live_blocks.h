@@ -1,10 +1,11 @@
-// Keeps a ProcessState's live blocks, its levels, and what was alive at each peak.
+// Keeps a ProcessState's live blocks and its levels.
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <limits>
 
-#include "reporting/replay/block_sums.h"
 #include "reporting/replay/id_map.h"
 #include "reporting/replay/process_state.h"
 
@@ -13,6 +14,9 @@ namespace memtrace {
 // No size or level is believed past this (1 PiB), so sums over thousands of processes cannot overflow.
 inline constexpr std::int64_t kMaxBytes = std::int64_t{1} << 50;
 inline constexpr std::int64_t kMaxCount = std::int64_t{1} << 53;
+
+// A figure that may be -1 for "not known".
+constexpr std::int64_t Measured(std::int64_t bytes) { return std::clamp<std::int64_t>(bytes, -1, kMaxBytes); }
 
 constexpr std::int64_t SaturatingAdd(std::int64_t a, std::int64_t not_negative) {
   constexpr std::int64_t kMax = std::numeric_limits<std::int64_t>::max();
@@ -45,7 +49,7 @@ class LiveBlocks {
              .youngest = state_.now.time,
              .index = index,
              .context = context_id,
-             .thread = state_.thread,
+
              .device = static_cast<std::int8_t>(context.device),
              .kind = context.kind,
              .grouped = group};
@@ -53,11 +57,11 @@ class LiveBlocks {
     return &block;
   }
 
-  // `allocation` is false for a block of an opening.
+  // `allocation` is false for a block of a preamble.
   void Add(const Block& block, bool allocation) {
     ProcessState::Device& device = state_.device_at(block.device);
     Raise(device, block.gauge(), block.size, allocation);
-    if (format::IsGated(block.kind)) Raise(device, format::Gauge::kGated, block.size, allocation);
+    if (format::IsOwnTensor(block.kind)) Raise(device, format::Gauge::kOwnTensors, block.size, allocation);
   }
 
   // Takes the block off the levels and out of the live set. It keeps all its fields but `count`.
@@ -67,22 +71,12 @@ class LiveBlocks {
   }
   // The same for one block of a group, which it gives.
   Block RemoveFrom(Block& group, std::int64_t size);
-  // Before the live blocks are loaded from an opening.
+  // Before the live blocks are loaded from a preamble.
   void RemoveAll();
 
   // What the writer counted, which covers the gaps.
   void AdoptTotals(int device, format::Gauge gauge, const Level& totals);
   void Name(int device) { state_.device_at(device).named = true; }
-  void Watch(int device, Instant at) { state_.device_at(device).watched = at; }
-  // Keeps a freed block for the peaks that it was part of, once observers have had their say on it.
-  void Keep(const Block& block) {
-    ProcessState::Device& device = state_.device_at(block.device);
-    KeepForPeak(device, block.gauge(), block);
-    if (format::IsGated(block.kind)) KeepForPeak(device, format::Gauge::kGated, block);
-    if (block.born.tick <= device.watched.tick && device.watched.tick < state_.now.tick && block.is_tensor()) {
-      AppendOrSum(block, device.gone_since_watched);
-    }
-  }
 
   [[nodiscard]] bool has_groups() const { return live_groups_ > 0; }
 
@@ -101,7 +95,7 @@ class LiveBlocks {
     if (level.live <= level.seen_peak) return;
     level.seen_peak = level.live;
     level.seen_at = state_.now;
-    device.gone_since_peak[static_cast<std::size_t>(gauge)].clear();
+
     if (level.live <= level.peak) return;
     level.peak = level.live;
     level.peak_time = state_.now.time;
@@ -110,12 +104,8 @@ class LiveBlocks {
   void Lower(const Block& block) {
     auto& levels = state_.device_at(block.device).levels;
     levels[static_cast<std::size_t>(block.gauge())].live -= block.size;
-    if (format::IsGated(block.kind)) levels[static_cast<std::size_t>(format::Gauge::kGated)].live -= block.size;
-  }
-
-  static void KeepForPeak(ProcessState::Device& device, format::Gauge gauge, const Block& block) {
-    const auto at = static_cast<std::size_t>(gauge);
-    if (block.born.tick <= device.levels[at].seen_at.tick) AppendOrSum(block, device.gone_since_peak[at]);
+    if (format::IsOwnTensor(block.kind))
+      levels[static_cast<std::size_t>(format::Gauge::kOwnTensors)].live -= block.size;
   }
 
   ProcessState& state_;

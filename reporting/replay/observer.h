@@ -1,7 +1,8 @@
-// How analyses and exports follow a replay.
+// How the facts follow a replay.
 #pragma once
 
 #include <cstdint>
+#include <tuple>
 
 #include "reporting/replay/events.h"
 
@@ -16,10 +17,10 @@ class Observer {
   Observer& operator=(const Observer&) = delete;
   virtual ~Observer() = default;
 
-  // Just before an opening replaces the live blocks: the last look at them.
-  virtual void OnReloading() {}
-  // After each file's opening, the first one too.
-  virtual void OnOpening(const Opening& /*opening*/) {}
+  // Just before a preamble replaces the live blocks: the last look at them.
+  virtual void BeforeBlocksReplaced() {}
+  // After each file's preamble, the first one too.
+  virtual void OnPreamble(const Preamble& /*preamble*/) {}
 
   virtual void OnAlloc(const Block& /*block*/) {}
   virtual void OnFree(const Block& /*block*/) {}
@@ -36,21 +37,52 @@ class Observer {
 
   virtual void OnOom(const OomEvent& /*oom*/) {}
   virtual void OnMemory(const MemorySample& /*sample*/) {}
-  virtual void OnDeviceMemory(int /*device*/, std::int64_t /*used*/, std::int64_t /*capacity*/) {}
+  virtual void OnDeviceMemory(int /*device*/, std::int64_t /*used*/) {}
 
   virtual void OnStepMark() {}
   // A span that began in a gap has no OnRegionBegin, and one that ended in a gap no OnRegionEnd.
   virtual void OnRegionBegin(const Region& /*region*/) {}
-  // Just before OnRegionEnd: gated bytes at the span's start, the most during it, and the most of those that it
-  // allocated itself (or -1).
-  virtual void OnRegionPeak(const Region& /*region*/, int /*device*/, std::int64_t /*start*/, std::int64_t /*peak*/,
-                            std::int64_t /*own*/) {}
+  // For each device, just before OnRegionEnd.
+  virtual void OnRegionPeak(const Region& /*region*/, const RegionPeak& /*peak*/) {}
   virtual void OnRegionEnd(const Region& /*region*/) {}
 
   // The interpreter is about to free everything.
   virtual void OnShutdown() {}
-  // Always last, whether or not the process reached its exit.
-  virtual void OnEnd() {}
+};
+
+// Passes each event to several observers, in order. They are known by their final types, so an event costs one
+// virtual call however many there are, and nothing for those that ignore it.
+template <typename... Parts>
+class Broadcast final : public Observer {
+ public:
+  explicit Broadcast(Parts&... parts) : parts_(parts...) {}
+
+#define MEMTRACE_TO_ALL(call) std::apply([&](auto&... part) { (part.call, ...); }, parts_)
+  void BeforeBlocksReplaced() override { MEMTRACE_TO_ALL(BeforeBlocksReplaced()); }
+  void OnPreamble(const Preamble& preamble) override { MEMTRACE_TO_ALL(OnPreamble(preamble)); }
+  void OnAlloc(const Block& block) override { MEMTRACE_TO_ALL(OnAlloc(block)); }
+  void OnFree(const Block& block) override { MEMTRACE_TO_ALL(OnFree(block)); }
+  void OnSaved(const Block& block) override { MEMTRACE_TO_ALL(OnSaved(block)); }
+  void OnCarry(ContextId context, Nanos age) override { MEMTRACE_TO_ALL(OnCarry(context, age)); }
+  void OnParameter(const Block& block, std::int64_t offset, std::int64_t size) override {
+    MEMTRACE_TO_ALL(OnParameter(block, offset, size));
+  }
+  void OnBackwardBegin(ContextId context) override { MEMTRACE_TO_ALL(OnBackwardBegin(context)); }
+  void OnBackwardEnd() override { MEMTRACE_TO_ALL(OnBackwardEnd()); }
+  void OnOom(const OomEvent& oom) override { MEMTRACE_TO_ALL(OnOom(oom)); }
+  void OnMemory(const MemorySample& sample) override { MEMTRACE_TO_ALL(OnMemory(sample)); }
+  void OnDeviceMemory(int device, std::int64_t used) override { MEMTRACE_TO_ALL(OnDeviceMemory(device, used)); }
+  void OnStepMark() override { MEMTRACE_TO_ALL(OnStepMark()); }
+  void OnRegionBegin(const Region& region) override { MEMTRACE_TO_ALL(OnRegionBegin(region)); }
+  void OnRegionPeak(const Region& region, const RegionPeak& peak) override {
+    MEMTRACE_TO_ALL(OnRegionPeak(region, peak));
+  }
+  void OnRegionEnd(const Region& region) override { MEMTRACE_TO_ALL(OnRegionEnd(region)); }
+  void OnShutdown() override { MEMTRACE_TO_ALL(OnShutdown()); }
+#undef MEMTRACE_TO_ALL
+
+ private:
+  std::tuple<Parts&...> parts_;
 };
 
 }  // namespace memtrace

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -9,19 +10,12 @@
 #include <vector>
 
 #include "format/trace_format.h"
-#include "reporting/read/process_info.h"
+#include "reporting/model/problem.h"
+#include "reporting/model/process_info.h"
 #include "reporting/replay/definitions.h"
 #include "reporting/replay/events.h"
 
 namespace memtrace {
-
-// The blocks of one device and gauge that were alive at one instant. Their marks and labels are the latest known.
-struct Snapshot {
-  int device = format::kCpuDevice;
-  format::Gauge gauge = format::Gauge::kTensors;
-  Instant at;
-  std::vector<Block> blocks;
-};
 
 // One gauge of one device. All but the `seen_` fields are exact across gaps.
 struct Level {
@@ -42,13 +36,6 @@ struct Card {
   std::int64_t capacity = -1;
 };
 
-struct Problem {
-  format::Severity severity = format::Severity::kUnseen;
-  std::string sentence;
-
-  bool operator==(const Problem&) const = default;
-};
-
 struct Exit {
   std::int64_t status = 0;
   format::ExitWay way = format::ExitWay::kExit;
@@ -66,10 +53,11 @@ class ProcessState {
   SideTable<std::int64_t> context_allocations;  // by ContextId, over the whole process as of its latest definition
   std::map<int, Card> cards;                    // by ordinal
   std::map<std::string, std::string> facts;     // numbers as decimal text
-  std::vector<Problem> problems;                // the trace's own, and the reader's about its files
+  std::vector<problem::InProcess> problems;     // the trace's own, and the reader's about its files
   std::vector<Region> open_regions;             // outermost first
   std::vector<Gap> gaps;
   ContextId last_context = 0;  // of the latest tensor allocation or OOM
+  bool lost_events = false;    // one of the problems says so
   bool shutting_down = false;
   std::optional<Exit> exit;
 
@@ -91,33 +79,19 @@ class ProcessState {
   // By Block::index. Its count is 0 if none is alive there.
   [[nodiscard]] const Block& block(std::uint32_t index) const { return blocks_[index]; }
 
-  // These take time in proportion to the live blocks. Nothing is copied when a peak is reached.
-  [[nodiscard]] Snapshot Live(int device, format::Gauge gauge) const;
-  [[nodiscard]] Snapshot AtPeak(int device, format::Gauge gauge) const;  // sums to Level::seen_peak
-  // The tensors at the tick given to Replay::Watch.
-  [[nodiscard]] Snapshot AtWatched(int device) const;
-
  private:
   friend class LiveBlocks;
 
   struct Device {
     bool named = false;
     std::array<Level, format::kGaugeCount> levels;
-    // Blocks that were alive at seen_at, or at the watched tick, and have gone since. With the live blocks that were
-    // born by then, they make up that instant.
-    std::array<std::vector<Block>, format::kGaugeCount> gone_since_peak;
-    Instant watched{0, -1};
-    std::vector<Block> gone_since_watched;
   };
 
   [[nodiscard]] const Device& device_at(int device) const { return devices_[static_cast<std::size_t>(device) + 1]; }
   Device& device_at(int device) { return devices_[static_cast<std::size_t>(device) + 1]; }
-  [[nodiscard]] Snapshot Collect(int device, format::Gauge gauge, Instant at, const std::vector<Block>& gone) const;
 
   std::vector<Device> devices_ = std::vector<Device>(format::kMaxCudaDevices + 1);
   std::vector<Block> blocks_;
 };
-
-std::string DeviceName(int device);  // "cpu", "cuda:0"
 
 }  // namespace memtrace

@@ -1,114 +1,85 @@
 #include "reporting/replay/replay.h"
 
 #include <algorithm>
-#include <filesystem>
+#include <string>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "reporting/read/row_reader.h"
-#include "reporting/replay/row_player.h"
-#include "reporting/util/progress.h"
 #include "reporting/util/status.h"
 
 namespace memtrace {
 
-// Feeds the series' rows to the player, and judges how each file ends.
-class Replay::Engine {
- public:
-  Engine(const ProcessTrace& trace, ProcessState& state, Progress* progress)
-      : trace_(trace), state_(state), progress_(progress), player_(state) {}
+using Fault = JsonScanner::Fault;
 
-  RowPlayer& player() { return player_; }
-
-  absl::StatusOr<bool> Advance(std::int64_t rows) {
-    while (reader_ == nullptr) {
-      if (next_file_ == trace_.files.size()) {
-        if (!std::exchange(ended_, true)) player_.End();
-        return false;
-      }
-      MEMTRACE_RETURN_IF_ERROR(OpenNextFile());
-    }
-    bool more = true;
-    for (; rows > 0 && more; --rows) more = reader_->Next(row_) && (player_.Apply(row_) || RejectRow());
-    ReportProgress(more ? reader_->scanner().file().stored_offset() : file().bytes);
-    if (!more) MEMTRACE_RETURN_IF_ERROR(CloseFile());
-    return true;
-  }
-
- private:
-  using Fault = JsonScanner::Fault;
-
-  [[nodiscard]] const TraceFileEntry& file() const { return trace_.files[next_file_ - 1]; }
-
-  absl::Status OpenNextFile() {
-    ++next_file_;
-    reported_ = 0;
-    absl::StatusOr<std::unique_ptr<RowReader>> reader = RowReader::Open(file().path);
-    if (reader.ok()) {
-      reader_ = *std::move(reader);
-      player_.BeginFile(file().index, file().time);
-      return absl::OkStatus();
-    }
-    // A running job thins its files, and retires its finished workers'. The next opening shows what was missed.
-    return absl::IsNotFound(reader.status()) ? absl::OkStatus() : reader.status();
-  }
-
-  bool RejectRow() {
-    return reader_->scanner().Fail(Fault::kMalformed, row_.Has(1) ? absl::StrCat("a row of type ", row_.numbers[0],
-                                                                                 " has a wrong or missing field")
-                                                                  : "a row has no type");
-  }
-
-  absl::Status CloseFile() {
-    const std::unique_ptr<RowReader> reader = std::move(reader_);
-    const Fault fault = reader->scanner().fault();
-    const std::string& message = reader->scanner().fault_message();
-    if (fault == Fault::kRefused) return absl::InvalidArgumentError(file().path + ": " + message);
-    // A torn row is the last of a process that was killed, which the missing exit tells.
-    if (fault == Fault::kNone || (fault == Fault::kUnwritten && !state_.exit && next_file_ == trace_.files.size()) ||
-        trace_.running) {
-      return absl::OkStatus();
-    }
-    const std::string name = std::filesystem::path(file().path).filename();
-    AddProblem(state_,
-               {format::Severity::kLost, absl::StrCat(name, fault == Fault::kCutShort ? " is cut short" : " is damaged",
-                                                      " (", message, "), and was read up to there.")});
-    return absl::OkStatus();
-  }
-
-  void ReportProgress(std::int64_t offset) {
-    if (progress_ != nullptr) progress_->Add(offset - std::exchange(reported_, offset));
-  }
-
-  const ProcessTrace& trace_;
-  ProcessState& state_;
-  Progress* progress_;
-  RowPlayer player_;
-  std::unique_ptr<RowReader> reader_;
-  RawRow row_;
-  std::size_t next_file_ = 0;
-  std::int64_t reported_ = 0;
-  bool ended_ = false;
-};
-
-Replay::Replay(const ProcessTrace& trace, Progress* progress)
-    : engine_(std::make_unique<Engine>(trace, state_, progress)) {
-  state_.info = trace.info;
-  state_.now.time = std::min(trace.info.start_time, trace.files.front().time);
+Replay::Replay(ProcessTrace trace, ProcessState& state, Observer& observer, Progress* progress)
+    : trace_(std::move(trace)), state_(state), progress_(progress), player_(state, observer) {
+  state_.info = trace_.info;
+  state_.now.time = trace_.start();
 }
 
-Replay::~Replay() = default;
+const TraceFileEntry* Replay::NextFile() const {
+  const auto next =
+      file_ ? std::ranges::upper_bound(trace_.files, file_->index, {}, &TraceFileEntry::index) : trace_.files.begin();
+  return next == trace_.files.end() ? nullptr : &*next;
+}
 
-void Replay::Attach(Observer& observer) { engine_->player().Attach(observer); }
-
-void Replay::Watch(int device, Instant at) { engine_->player().Watch(device, at); }
-
-absl::StatusOr<bool> Replay::Advance(std::int64_t rows) { return engine_->Advance(rows); }
+absl::StatusOr<bool> Replay::Advance(std::int64_t rows) {
+  if (waiting_) return false;
+  while (reader_ == nullptr) {
+    if (NextFile() == nullptr) return false;
+    MEMTRACE_RETURN_IF_ERROR(Open(*NextFile()));
+  }
+  bool more = true;
+  for (; rows > 0 && more; --rows) more = reader_->Next(row_) && (player_.Apply(row_) || RejectRow());
+  const std::int64_t offset = more ? reader_->scanner().file().stored_offset() : file_->bytes;
+  if (progress_ != nullptr) progress_->Add(offset - std::exchange(reported_, offset));
+  if (!more) MEMTRACE_RETURN_IF_ERROR(CloseFile());
+  return true;
+}
 
 absl::Status Replay::ToEnd() {
   constexpr std::int64_t kRowsAtOnce = 1 << 16;
   for (bool more = true; more;) {
     MEMTRACE_ASSIGN_OR_RETURN(more, Advance(kRowsAtOnce));
+  }
+  return absl::OkStatus();
+}
+
+void Replay::Follow(ProcessTrace trace) {
+  trace_ = std::move(trace);
+  if (std::exchange(waiting_, false) && !reader_->Resume()) reader_.reset();
+}
+
+absl::Status Replay::Open(const TraceFileEntry& file) {
+  file_ = file;
+  reported_ = 0;
+  rejected_ = false;
+  absl::StatusOr<std::unique_ptr<RowReader>> reader = RowReader::Open(file.path);
+  // A running job thins its files, and retires its finished workers'. The next preamble shows what was missed.
+  if (!reader.ok()) return absl::IsNotFound(reader.status()) ? absl::OkStatus() : reader.status();
+  reader_ = *std::move(reader);
+  player_.BeginFile(file.index, file.time);
+  return absl::OkStatus();
+}
+
+bool Replay::RejectRow() {
+  rejected_ = true;
+  return reader_->scanner().Fail(Fault::kMalformed, row_.has_type() ? absl::StrCat("a row of type ", row_.numbers[0],
+                                                                                   " has a wrong or missing field")
+                                                                    : "a row has no type");
+}
+
+absl::Status Replay::CloseFile() {
+  const Fault fault = reader_->scanner().fault();
+  const std::string message = reader_->scanner().fault_message();
+  if (fault == Fault::kRefused) return absl::InvalidArgumentError(file_->path + ": " + message);
+  const bool last = NextFile() == nullptr;
+  waiting_ = last && trace_.running && !rejected_;
+  if (!waiting_) reader_.reset();
+  // A torn row is the last of a process that was killed, which the missing exit tells.
+  if (fault != Fault::kNone && !trace_.running && !(fault == Fault::kUnwritten && !state_.exit && last)) {
+    const std::string name = file_->path.substr(file_->path.rfind('/') + 1);
+    AddProblem(state_, problem::DamagedFile{name, fault == Fault::kCutShort, message}, /*lost_events=*/true);
   }
   return absl::OkStatus();
 }

@@ -1,49 +1,50 @@
-// Replays one process's series of files.
-//
-//   Replay replay(run.processes[0]);
-//   Timeline timeline(replay.state());
-//   replay.Attach(timeline);
-//   MEMTRACE_RETURN_IF_ERROR(replay.ToEnd());
+// Replays one process's series of files into a ProcessState, and tells an observer of each event.
 #pragma once
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "reporting/read/run.h"
 #include "reporting/replay/observer.h"
 #include "reporting/replay/process_state.h"
+#include "reporting/replay/row_player.h"
+#include "reporting/util/progress.h"
 
 namespace memtrace {
 
-class Progress;
-
 // A file that is cut short or damaged is read up to there and noted in ProcessState::problems. An error means that the
-// trace is refused. The same files give the same ids and ticks in every replay.
+// trace is refused. The replay of a running process stops after the last whole row, and Follow lets it go on.
 class Replay {
  public:
-  // `trace`, `progress` and observers must outlive the replay.
-  explicit Replay(const ProcessTrace& trace, Progress* progress = nullptr);
-  Replay(const Replay&) = delete;
-  Replay& operator=(const Replay&) = delete;
-  ~Replay();
+  // `state`, `observer` and `progress` must outlive the replay.
+  Replay(ProcessTrace trace, ProcessState& state, Observer& observer, Progress* progress = nullptr);
 
-  // Observers are called in the order in which they were attached.
-  void Attach(Observer& observer);
-  // Keeps the device's tensors as they are after `at.tick`, for ProcessState::AtWatched.
-  void Watch(int device, Instant at);
-
-  absl::Status ToEnd();
-  // Replays about `rows` rows. False once the end is reached.
+  // Replays about `rows` rows. False once all that has been written is replayed.
   absl::StatusOr<bool> Advance(std::int64_t rows);
+  absl::Status ToEnd();
+  // Takes a newer listing of the same process's files. Only what is new will be read.
+  void Follow(ProcessTrace trace);
 
-  [[nodiscard]] const ProcessState& state() const { return state_; }
+  [[nodiscard]] const ProcessTrace& trace() const { return trace_; }
 
  private:
-  class Engine;
+  [[nodiscard]] const TraceFileEntry* NextFile() const;
+  absl::Status Open(const TraceFileEntry& file);
+  absl::Status CloseFile();
+  bool RejectRow();
 
-  ProcessState state_;
-  std::unique_ptr<Engine> engine_;
+  ProcessTrace trace_;
+  ProcessState& state_;
+  Progress* progress_;
+  RowPlayer player_;
+  std::optional<TraceFileEntry> file_;  // the latest that was opened
+  std::unique_ptr<RowReader> reader_;
+  RawRow row_;
+  std::int64_t reported_ = 0;
+  bool rejected_ = false;  // a row of this file made no sense, so the rest of it is not read
+  bool waiting_ = false;   // at the end of a file that is still being written
 };
 
 }  // namespace memtrace

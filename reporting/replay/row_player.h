@@ -1,6 +1,7 @@
-// Gives rows their meaning: applies them to a ProcessState, and tells the observers.
+// Gives rows their meaning: applies them to a ProcessState, and tells the observer.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <map>
@@ -16,65 +17,77 @@ namespace memtrace {
 
 class RowPlayer {
  public:
-  explicit RowPlayer(ProcessState& state) : state_(state), blocks_(state), definitions_(state, blocks_) {}
-
-  void Attach(Observer& observer) { observers_.push_back(&observer); }
-  void Watch(int device, Instant at) { blocks_.Watch(device, at); }
+  RowPlayer(ProcessState& state, Observer& observer)
+      : state_(state), observer_(observer), blocks_(state), definitions_(state, blocks_) {}
 
   void BeginFile(std::int64_t index, Nanos time);
   // False if the row makes no sense. The state stays sound, and the file's later rows must not be applied.
   bool Apply(const RawRow& row);
-  void End();
 
  private:
-  using Fields = std::array<std::int64_t, RawRow::kMaxFields>;
+  using Row = format::Row;
 
-  // An opening takes effect only once it is whole.
-  struct PendingOpening {
+  // A preamble takes effect only once it is whole.
+  struct PendingPreamble {
     std::int64_t file_index = 0;
     Counts counts;
-    std::vector<std::array<std::int64_t, 9>> rows;  // totals, blocks, OOMs and marks on blocks
+    std::vector<std::array<std::int64_t, format::LayoutOf(Row::kLive).size>> rows;  // totals, blocks, OOMs and marks
     std::vector<Region> regions;
     std::vector<EarlierMemory> memory;
   };
 
-  template <typename... Parameters, typename... Values>
-  void Tell(void (Observer::*callback)(Parameters...), const Values&... values) {
-    for (Observer* observer : observers_) (observer->*callback)(values...);
+  template <Row kType>
+  static MemorySample SampleIn(Fields<kType> row) {
+    return {Measured(row["anon"]),        Measured(row["file"]),    Measured(row["shared"]),
+            Measured(row["rss_peak"]),    Measured(row["private"]), Measured(row["malloc_used"]),
+            Measured(row["malloc_free"]), Measured(row["limit"]),   Measured(row["own"])};
   }
-
-  static MemorySample SampleIn(const Fields& fields);
-
+  // `occurred` counts this request's failures in the whole process, or is 0 for one that happens now.
+  template <Row kType>
+  bool OutOfMemory(Fields<kType> row, Nanos time, std::int64_t occurred) {
+    return TellOom({.time = time,
+                    .context = definitions_.FindContext(row["context"]),
+                    .requested = std::max<std::int64_t>(row["requested"], 0),
+                    .live = std::clamp<std::int64_t>(row["live"], 0, kMaxBytes),
+                    .cause = row["cause"] == 1 ? format::OomCause::kLimit : format::OomCause::kAllocator,
+                    .reserved = Measured(row["reserved"]),
+                    .device_free = Measured(row["device_free"]),
+                    .repeats = occurred,
+                    .in_gap = occurred > 0});
+  }
   bool PassTime(std::int64_t dt);
   // The time that is `age` microseconds before now.
-  [[nodiscard]] Nanos Before(std::int64_t age) const;
+  [[nodiscard]] Nanos Before(std::int64_t age) const {
+    return clock_ - std::clamp<Nanos>(age, 0, clock_ / 1000) * 1000;
+  }
 
   // In row_player.cc.
-  bool Allocate(const RawRow& row);
-  bool Free(const RawRow& row);
+  bool Allocate(Fields<Row::kAlloc> row);
+  bool Free(Block* live);
   bool ApplyRare(const RawRow& row);
-  bool FreeFromGroup(const Fields& n);
-  bool Mark(const std::int64_t* n);
-  bool Backward(const RawRow& row);
-  // `fields` starts at the context. `occurred` counts this request's failures in the whole process.
-  bool OutOfMemory(const std::int64_t* fields, Nanos time, std::int64_t occurred);
-  bool Span(const RawRow& row);
-  bool AdoptTotals(const std::int64_t* n);
+  bool ApplyEvent(const RawRow& raw);
+  bool FreeFromGroup(Fields<Row::kFreeFromGroup> row);
+  bool MarkSaved(Fields<Row::kSaved> row);
+  bool MarkParameter(Fields<Row::kParameter> row);
+  bool TellOom(OomEvent oom);
+  std::vector<Region>::reverse_iterator FindRegion(std::int64_t id);
+  bool AdoptTotals(Fields<Row::kTotals> row);
 
-  // In opening.cc.
-  bool Collect(const RawRow& row);
-  bool Open();
-  bool Load(const std::int64_t* n);
+  // In preamble.cc.
+  bool Collect(const RawRow& raw, const format::RowLayout& layout);
+  bool ApplyPreamble();
+  bool LoadBlock(Fields<Row::kLive> row);
+  bool LoadGroup(Fields<Row::kLiveGroup> row);
 
   ProcessState& state_;
+  Observer& observer_;
   LiveBlocks blocks_;
   DefinitionRows definitions_;
-  std::vector<Observer*> observers_;
   Nanos clock_ = 0;  // what `dt` counts from; the state's time never runs backwards
-  bool in_opening_ = false;
+  bool in_preamble_ = false;
   bool opened_any_ = false;
   bool in_step_ = false;  // whether the state is what the writer's was at the last row
-  PendingOpening opening_;
+  PendingPreamble preamble_;
   std::int64_t oom_ordinal_ = 0;
   std::map<std::pair<ContextId, std::int64_t>, std::int64_t> ooms_told_;  // by context and request
 };

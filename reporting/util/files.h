@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "absl/status/statusor.h"
 
@@ -47,6 +48,15 @@ class InputFile {
 
 // The whole of an InputFile. Refuses more than `max_bytes` once unpacked.
 absl::StatusOr<std::string> ReadWholeFile(const std::string& path, std::size_t max_bytes = std::size_t{1} << 30);
+
+// Equal text packs to equal bytes. `level` is zlib's, from 1 to 9.
+std::string Gzip(std::string_view text, int level);
+
+// An environment variable; empty if it is not set.
+std::string Variable(const char* name);
+
+// A pattern for mkstemp and mkdtemp, in TMPDIR.
+std::string TemporaryName();
 
 // A file that appears whole at Commit, or not at all. A link is followed and permissions are kept.
 // A path that is not a regular file, such as /dev/stdout, is written directly.

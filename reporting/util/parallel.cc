@@ -13,9 +13,6 @@
 namespace memtrace {
 namespace {
 
-// A login node has hundreds of cores, and other users.
-constexpr std::size_t kMaxThreads = 16;
-
 std::size_t UsableCores() {
   cpu_set_t cores;
   if (sched_getaffinity(0, sizeof cores, &cores) != 0) return kMaxThreads;
@@ -24,7 +21,8 @@ std::size_t UsableCores() {
 
 }  // namespace
 
-absl::Status ParallelFor(std::size_t count, const std::function<absl::Status(std::size_t)>& task) {
+absl::Status ParallelFor(std::size_t count, const std::function<absl::Status(std::size_t)>& task,
+                         std::size_t most_threads) {
   std::vector<absl::Status> results(count);
   std::atomic<std::size_t> next = 0;
   const auto work = [&] {
@@ -35,7 +33,7 @@ absl::Status ParallelFor(std::size_t count, const std::function<absl::Status(std
   };
   std::vector<std::thread> threads;
   try {
-    while (threads.size() + 1 < std::min({count, UsableCores(), kMaxThreads})) threads.emplace_back(work);
+    while (threads.size() + 1 < std::min({count, UsableCores(), most_threads})) threads.emplace_back(work);
   } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): those that started do the work.
   }
   work();

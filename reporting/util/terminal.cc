@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <cstdlib>
 
 #include "reporting/util/files.h"
 #include "reporting/util/text.h"
@@ -16,9 +15,7 @@ namespace memtrace {
 Terminal Terminal::For(std::FILE* stream) {
   Terminal terminal;
   if (isatty(fileno(stream)) == 0) return terminal;
-  const char* no_color = std::getenv("NO_COLOR");
-  const char* term = std::getenv("TERM");
-  terminal.color = (no_color == nullptr || *no_color == '\0') && (term == nullptr || std::string_view(term) != "dumb");
+  terminal.color = Variable("NO_COLOR").empty() && Variable("TERM") != "dumb";
   if (winsize size{}; ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 && size.ws_col > 0) {
     terminal.width = std::clamp<std::size_t>(size.ws_col, 60, 160);
   }

@@ -1,8 +1,10 @@
 // Numbers and other people's text, as the views print them.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -12,6 +14,18 @@ namespace memtrace {
 
 // Debian builds Abseil with a string_view of its own, so absl::StrCat and its like need a std::string_view converted.
 inline absl::string_view AbslView(std::string_view text) { return {text.data(), text.size()}; }
+
+// The name of an enumerator, from a table in the enumeration's order.
+template <typename Names, typename Enum>
+std::string NameIn(const Names& names, Enum value) {
+  return std::string(names.at(static_cast<std::size_t>(value)));
+}
+
+template <typename Enum, typename Names>
+std::optional<Enum> NamedIn(const Names& names, const std::string& name) {
+  const auto found = std::find(names.begin(), names.end(), name);
+  return found == names.end() ? std::nullopt : std::optional(static_cast<Enum>(found - names.begin()));
+}
 
 std::string FormatBytes(std::int64_t bytes);                       // "512 B", "3.10 MiB", "-20.5 GiB"
 std::string FormatBytesChange(std::int64_t bytes);                 // "+3.10 MiB"

@@ -72,13 +72,13 @@ class Ledger {
     block.next = std::exchange(BucketOf(block.address), link);
     ++count_;
     Raise(block, format::GaugeOf(block.kind));
-    if (format::IsGated(block.kind)) Raise(block, format::Gauge::kGated);
+    if (format::IsOwnTensor(block.kind)) Raise(block, format::Gauge::kOwnTensors);
     return &block;
   }
 
   void Remove(Block& block) {
     TotalsOf(block.device, format::GaugeOf(block.kind)).live -= block.size;
-    if (format::IsGated(block.kind)) TotalsOf(block.device, format::Gauge::kGated).live -= block.size;
+    if (format::IsOwnTensor(block.kind)) TotalsOf(block.device, format::Gauge::kOwnTensors).live -= block.size;
     const std::uint32_t own_link = SlotOf(block) + 1;
     std::uint32_t* link = &BucketOf(block.address);
     while (*link != own_link) link = &blocks_[*link - 1].next;

@@ -100,13 +100,13 @@ void Recorder::MakeRoomFor(std::uint64_t size) {
     });
   };
   add_peaks([](Gauge gauge) { return gauge == Gauge::kTensors; });
-  add_peaks([](Gauge gauge) { return gauge == Gauge::kGated; });
+  add_peaks([](Gauge gauge) { return gauge == Gauge::kOwnTensors; });
   if (!ooms_.empty()) {
     key_times.Push(counts_.last_oom_time);
     key_times.Push(ooms_[0].time);
   }
   key_times.Push(first_time_);
-  add_peaks([](Gauge gauge) { return gauge > Gauge::kGated; });
+  add_peaks([](Gauge gauge) { return gauge > Gauge::kOwnTensors; });
   series_.SetNewestSize(output_.size() + (2 * kPageSize));
   series_.Shrink(max_size_ - size, max_size_ / kOldPreamblesShare, key_times);
 }
@@ -136,7 +136,7 @@ void Recorder::WritePreamble(std::uint64_t budget) {
     const Block& block = *ledger_.Find(Gauge::kBorrowed, parameter.block);
     output_.Write<Row::kParameter>(ledger_.SlotOf(block), parameter.offset, parameter.size);
   }
-  output_.Write<Row::kOpened>();
+  output_.Write<Row::kPreambleEnd>();
 }
 
 void Recorder::WriteEarlierMemory() {

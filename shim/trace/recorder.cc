@@ -93,8 +93,8 @@ void Recorder::AdvanceSlow(std::uint32_t thread) {
   } else {
     WriteOtherAlloc(dt, *block, identity);
   }
-  if (!regions_.empty() && format::IsGated(info.kind)) [[unlikely]] {
-    for (Region& region : regions_) region.OnAlloc(*block, ledger_.TotalsOf(info.device, Gauge::kGated).live);
+  if (!regions_.empty() && format::IsOwnTensor(info.kind)) [[unlikely]] {
+    for (Region& region : regions_) region.OnAlloc(*block, ledger_.TotalsOf(info.device, Gauge::kOwnTensors).live);
   }
 }
 
@@ -116,7 +116,7 @@ void Recorder::AdvanceSlow(std::uint32_t thread) {
   } else {
     output_.Write<Row::kFreeFromGroup>(dt, ledger_.SlotOf(block), block.size, block.group);
   }
-  if (!regions_.empty() && format::IsGated(block.kind)) [[unlikely]] {
+  if (!regions_.empty() && format::IsOwnTensor(block.kind)) [[unlikely]] {
     for (Region& region : regions_) region.OnFree(block);
   }
   if (block.kind != Kind::kOwned) [[unlikely]] {
@@ -224,7 +224,7 @@ void Recorder::Memory(std::uint32_t thread, const MemorySample& sample, std::uin
   Event<Row::kMemory>(thread, sample.anonymous, sample.file, sample.shared, sample.rss_peak, sample.private_bytes,
                       sample.malloc_used, sample.malloc_free, sample.limit, own_bytes);
   auto& [any, with_malloc, with_private] = latest_memory_;
-  any = {clock_.last(), ledger_.TotalsOf(format::kCpuDevice, Gauge::kGated).live, own_bytes, sample};
+  any = {clock_.last(), ledger_.TotalsOf(format::kCpuDevice, Gauge::kOwnTensors).live, own_bytes, sample};
   if (sample.malloc_used >= 0) with_malloc = any;
   if (sample.private_bytes >= 0) with_private = any;
 }
@@ -245,7 +245,8 @@ std::uint64_t Recorder::BeginRegion(std::uint32_t thread, std::string_view name)
   Event<Row::kRegionBegin>(thread, region.number, region.name.view());
   region.begin_time = clock_.last();
   for (std::size_t device = 0; device < kDeviceCount; ++device) {
-    region.levels[device].start = region.levels[device].peak = ledger_.TotalsOf(DeviceAt(device), Gauge::kGated).live;
+    region.levels[device].start = region.levels[device].peak =
+        ledger_.TotalsOf(DeviceAt(device), Gauge::kOwnTensors).live;
   }
   regions_.Push(region);
   return region.number;

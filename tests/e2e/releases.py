@@ -9,7 +9,7 @@ import harness
 FOLDER = harness.ROOT / "tests" / "releases"
 
 # The keys that hold English, which may be reworded.
-SENTENCES = {"advice", "explanation", "message", "notes", "peak_caveat", "problems", "reasons"}
+SENTENCES = {"counted", "advice", "explanation", "message", "notes", "peak_caveat", "problems", "reasons"}
 
 
 def runs(release):

@@ -9,15 +9,17 @@
 #include "reporting/gate/baseline.h"
 #include "reporting/gate/judge.h"
 #include "reporting/gate/saved_report.h"
-#include "reporting/gate/views.h"
-#include "reporting/gate/wording.h"
+#include "reporting/render/ci/ci_files.h"
+#include "reporting/render/json/documents.h"
+#include "reporting/render/text/comparison.h"
+#include "reporting/wording/comparison.h"
 
 namespace memtrace::gate {
 namespace {
 
 void Render(const Comparison& comparison) {
   ComparisonText(comparison, Terminal(), kDefaultSitesShown);
-  ComparisonJson(comparison);
+  RenderJson(comparison);
   ComparisonJunit(comparison, kDefaultSitesShown);
   ComparisonMarkdown(comparison, kDefaultSitesShown);
   GitHubAnnotations(comparison, "");

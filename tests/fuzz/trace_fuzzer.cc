@@ -15,9 +15,9 @@
 
 #include "reporting/analyses/build_report.h"
 #include "reporting/commands/command.h"
+#include "reporting/render/json/documents.h"
+#include "reporting/render/text/report.h"
 #include "reporting/util/text.h"
-#include "reporting/views/json_report.h"
-#include "reporting/views/text_report.h"
 
 namespace memtrace {
 namespace {
@@ -55,7 +55,7 @@ void CheckPeaks(const std::vector<DeviceUsage>& devices) {
   }
 }
 
-// These replay the run again, so only some inputs get one.
+// These are slow, so only some inputs get one.
 void WriteOneFile(const std::vector<std::string>& paths, std::size_t choice) {
   constexpr std::array kFormats = {"perfetto", "snapshot", "folded"};
   constexpr std::array kMoments = {"peak", "oom", "end"};

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "format/segments.h"
+#include "reporting/wording/ooms.h"
 #include "tests/reporting/trace_builder.h"
 
 namespace memtrace {
@@ -13,23 +14,23 @@ namespace {
 
 using format::Extent;
 using format::Kind;
-using format::Verdict;
+using format::OomDiagnosis;
 using ::testing::HasSubstr;
 
 constexpr std::int64_t kMiB = 1 << 20;
 constexpr std::int64_t kBase = std::int64_t{1} << 40;
 
 TEST(Verdict, FollowsFromWhetherTheFreeBytesWouldHaveSufficed) {
-  EXPECT_EQ(format::Judge({500 * kMiB, 600 * kMiB, 1000 * kMiB, 100 * kMiB}), Verdict::kFragmented);
-  EXPECT_EQ(format::Judge({(500 * kMiB) + 1, 600 * kMiB, 1000 * kMiB, 100 * kMiB}), Verdict::kFull);
-  EXPECT_EQ(format::Judge({50 * kMiB, 600 * kMiB, 1000 * kMiB, 100 * kMiB}), Verdict::kCapped);
-  EXPECT_EQ(format::Judge({500 * kMiB, 600 * kMiB, -1, -1}), Verdict::kFull);
+  EXPECT_EQ(format::DiagnoseOom({500 * kMiB, 600 * kMiB, 1000 * kMiB, 100 * kMiB}), OomDiagnosis::kFragmented);
+  EXPECT_EQ(format::DiagnoseOom({(500 * kMiB) + 1, 600 * kMiB, 1000 * kMiB, 100 * kMiB}), OomDiagnosis::kFull);
+  EXPECT_EQ(format::DiagnoseOom({50 * kMiB, 600 * kMiB, 1000 * kMiB, 100 * kMiB}), OomDiagnosis::kCapped);
+  EXPECT_EQ(format::DiagnoseOom({500 * kMiB, 600 * kMiB, -1, -1}), OomDiagnosis::kFull);
 }
 
 TEST(Verdict, ScrapsOnAFullCardAreNotFragmentation) {
-  EXPECT_EQ(format::Judge({2 * kMiB, 79'950 * kMiB, 80'000 * kMiB, kMiB}), Verdict::kFull);
+  EXPECT_EQ(format::DiagnoseOom({2 * kMiB, 79'950 * kMiB, 80'000 * kMiB, kMiB}), OomDiagnosis::kFull);
   // The request would fit, but the 20 MiB segment for it would not.
-  EXPECT_EQ(format::Judge({2 * kMiB, 1000 * kMiB, 1000 * kMiB, 10 * kMiB}), Verdict::kFull);
+  EXPECT_EQ(format::DiagnoseOom({2 * kMiB, 1000 * kMiB, 1000 * kMiB, 10 * kMiB}), OomDiagnosis::kFull);
 }
 
 // The same figures from a map of every byte.
@@ -124,7 +125,7 @@ TEST_F(Cards, BlocksKnownOnlyAsASumGiveAVerdictButNoMap) {
   trace_.CutBack(0);
   trace_.Oom(trace_.Line(9, {0}), 500 * kMiB, 900 * kMiB, 100 * kMiB);
   const CardOom oom = Process().ooms.at(0).cuda.value();
-  EXPECT_EQ(oom.verdict, Verdict::kFragmented);
+  EXPECT_EQ(oom.verdict, OomDiagnosis::kFragmented);
   EXPECT_FALSE(oom.map);
 }
 
@@ -137,7 +138,7 @@ TEST_F(Cards, TheSmallBlockInTheLargeSegmentIsBlamedAndNotTheLargestHolder) {
   const CardOom oom = Process().ooms.at(0).cuda.value();
   EXPECT_EQ(oom.map->pinning.at(0).site.line, 7);
   EXPECT_EQ(oom.map->pinning.at(0).pinned_free_bytes, 498 * kMiB);
-  EXPECT_THAT(oom.advice, HasSubstr("train.py:7"));
+  EXPECT_THAT(AdviseOn(Process().ooms.at(0)), HasSubstr("train.py:7"));
 }
 
 TEST_F(Cards, FragmentsOnANearlyFullCardAlsoPointToTheLargestHolder) {
@@ -147,8 +148,9 @@ TEST_F(Cards, FragmentsOnANearlyFullCardAlsoPointToTheLargestHolder) {
   Tensor(7, 930, 10);
   trace_.Oom(trace_.Line(9, {0}), 80 * kMiB, 990 * kMiB, 10 * kMiB);
   const CardOom oom = Process().ooms.at(0).cuda.value();
-  EXPECT_EQ(oom.verdict, Verdict::kFragmented);
-  EXPECT_THAT(oom.advice, HasSubstr("tensors take 89% of what this process could get. Start with train.py:5"));
+  EXPECT_EQ(oom.verdict, OomDiagnosis::kFragmented);
+  EXPECT_THAT(AdviseOn(Process().ooms.at(0)),
+              HasSubstr("tensors take 89% of what this process could get. Start with train.py:5"));
 }
 
 TEST_F(Cards, ACardFilledByOtherProcessesPointsToThem) {
@@ -157,8 +159,8 @@ TEST_F(Cards, ACardFilledByOtherProcessesPointsToThem) {
   DriverSays(990);
   trace_.Oom(trace_.Line(9, {0}), 50 * kMiB, 100 * kMiB, 10 * kMiB);
   const CardOom oom = Process().ooms.at(0).cuda.value();
-  EXPECT_EQ(oom.verdict, Verdict::kFull);
-  EXPECT_THAT(oom.advice, HasSubstr("890 MiB is held outside"));
+  EXPECT_EQ(oom.verdict, OomDiagnosis::kFull);
+  EXPECT_THAT(AdviseOn(Process().ooms.at(0)), HasSubstr("890 MiB is held outside"));
 }
 
 TEST_F(Cards, ADriverFigureIsNotSplitByLaterSegments) {

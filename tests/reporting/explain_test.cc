@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "reporting/util/text.h"
+#include "reporting/wording/run.h"
 #include "tests/reporting/trace_builder.h"
 
 namespace memtrace {
@@ -87,11 +89,11 @@ TEST(Explain, ThePeakHasItsStepPhaseAndCategories) {
   const Holding& peak = report.devices[0].peak;
   EXPECT_EQ(report.steps, 10);
   EXPECT_EQ(peak.step, 6);
-  EXPECT_EQ(peak.phase, "backward");
+  EXPECT_EQ(peak.phase, Phase::kBackward);
   EXPECT_EQ(peak.categories, (CategoryBytes{kWeights, kWeights, kWeights, 9000, 40, 300, 0}));
   ASSERT_EQ(peak.activation_modules.size(), 1);
   EXPECT_EQ(peak.activation_modules[0].label, "Linear");
-  const std::vector<StepRow>& rows = report.processes[0].step_detail.rows;
+  const std::vector<StepRow>& rows = report.processes[0].steps.rows;
   ASSERT_EQ(rows.size(), 10);
   EXPECT_EQ(rows[5].peaks[0], 3 * kWeights + 5340);
   EXPECT_EQ(rows[6].peaks[0], 3 * kWeights + 9340);
@@ -120,8 +122,8 @@ TEST(Explain, MarksOverrideTheInferredSteps) {
   const Report report = trace.Finish();
   EXPECT_EQ(report.steps, 10);
   EXPECT_EQ(report.devices[0].peak.step, 5);
-  EXPECT_EQ(report.processes[0].step_detail.rows.size(), 10);
-  EXPECT_THAT(report.processes[0].step_detail.method, HasSubstr("memtrace.step()"));
+  EXPECT_EQ(report.processes[0].steps.rows.size(), 10);
+  EXPECT_THAT(MethodWords(report.processes[0].steps), HasSubstr("memtrace.step()"));
   ASSERT_EQ(report.findings.size(), 1);
   EXPECT_EQ(report.findings[0].bytes_per_step, 400);
 }
@@ -136,7 +138,7 @@ TEST(Explain, ALeakOnACardSaysHowManyStepsAreLeft) {
   const Report report = trace.Finish();
   ASSERT_EQ(report.findings.size(), 1);
   EXPECT_EQ(report.findings[0].device, "cuda:0");
-  EXPECT_EQ(report.findings[0].figures.at("steps_left"), (1000000 - (3 * kWeights + 5340 + 19 * 512)) / 512);
+  EXPECT_EQ(report.findings[0].forecast->steps_left, (1000000 - (3 * kWeights + 5340 + 19 * 512)) / 512);
 }
 
 TEST(Explain, ALeakIsJudgedBeforeEverythingIsFreed) {
@@ -160,7 +162,7 @@ TEST(Explain, StepsAndALeakAreCountedAcrossGaps) {
   });
   const Report report = trace.Finish();
   EXPECT_EQ(report.steps, 1000);
-  EXPECT_TRUE(report.processes[0].step_detail.partial);
+  EXPECT_TRUE(report.processes[0].steps.partial);
   ASSERT_EQ(report.findings.size(), 1);
   EXPECT_NEAR(*report.findings[0].bytes_per_step, 100, 2);
 }
@@ -185,7 +187,7 @@ TEST(Explain, ALongRunKeepsItsCountAndItsHighestStep) {
   EXPECT_EQ(report.steps, kSteps);
   EXPECT_EQ(report.devices[0].peak.step, 70'001);
   std::int64_t next = 0;
-  for (const StepRow& row : report.processes[0].step_detail.rows) {
+  for (const StepRow& row : report.processes[0].steps.rows) {
     ASSERT_EQ(row.first, next);
     next += row.count;
     EXPECT_EQ(row.peaks[0] == 3 * kWeights + 9340, row.first <= 70'001 && 70'001 < next);
@@ -224,8 +226,8 @@ TEST(Explain, GrowthOutsideTensorsNamesThePartThatGrows) {
     }
     const Report report = trace.Finish();
     ASSERT_EQ(report.findings.size(), 1) << part;
-    EXPECT_EQ(report.findings[0].kind, "outside_tensors");
-    EXPECT_EQ(report.findings[0].cause, part);
+    EXPECT_EQ(report.findings[0].kind, FindingKind::kOutsideTensors);
+    EXPECT_EQ(NameIn(kCauseNames, report.findings[0].cause), part);
     EXPECT_NEAR(*report.findings[0].bytes_per_step, kRate, kRate / 100.0);
   }
 }
@@ -253,7 +255,7 @@ TEST(Explain, MemoryThatGrowsWithTensorsIsOnlyALeak) {
   }
   const Report report = trace.Finish();
   ASSERT_EQ(report.findings.size(), 1);
-  EXPECT_EQ(report.findings[0].kind, "leak");
+  EXPECT_EQ(report.findings[0].kind, FindingKind::kLeak);
 }
 
 }  // namespace

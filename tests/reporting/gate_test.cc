@@ -24,6 +24,7 @@ SiteBytes Held(const std::string& file, const std::string& function, const std::
   site.file = site.project_file = file;
   site.function = function;
   site.source = source;
+  site.fingerprint = Fingerprint(source);
   site.id = file + "/" + function + "/" + source;
   return {site, bytes};
 }

@@ -6,12 +6,12 @@
 #include <random>
 #include <vector>
 
-#include "reporting/explain/layers.h"
-#include "reporting/explain/memory_samples.h"
-#include "reporting/explain/outside_tensors.h"
-#include "reporting/explain/piling.h"
-#include "reporting/explain/step_clock.h"
-#include "reporting/explain/trend.h"
+#include "reporting/analyses/piling.h"
+#include "reporting/analyses/run_analyses.h"
+#include "reporting/analyses/trend.h"
+#include "reporting/facts/memory_samples.h"
+#include "reporting/facts/sites/grouping.h"
+#include "reporting/model/step_clock.h"
 
 namespace memtrace {
 namespace {
@@ -145,9 +145,9 @@ std::vector<Finding> FindingsOfPrivatePages(const std::vector<Reading>& readings
   Report report;
   ProcessReport& process = report.processes.emplace_back();
   process.info.forked = true;
-  process.steps = 12;
-  process.step_detail.rows.emplace_back();
-  process.step_detail.end = process.end_time = process.steps * kStep;
+  process.steps.count = 12;
+  process.steps.rows.emplace_back();
+  process.steps.end = process.end_time = process.steps.count * kStep;
   for (const Reading& reading : readings) {
     process.memory.points.push_back({.time = static_cast<Nanos>(reading.step * kStep),
                                      .anon = 0,
@@ -161,7 +161,7 @@ TEST(CopiedPages, WarmUpAndOneJumpAreNoGrowth) {
   EXPECT_TRUE(FindingsOfPrivatePages({{0.5, 6e6}, {4, 10e6}, {10, 18e6}}).empty());
   const std::vector<Finding> steady = FindingsOfPrivatePages({{0.5, 6e6}, {4, 10e6}, {7, 13e6}, {11, 17e6}});
   ASSERT_EQ(steady.size(), 1);
-  EXPECT_EQ(steady[0].cause, "copied_pages");
+  EXPECT_EQ(steady[0].cause, Cause::kCopiedPages);
   EXPECT_EQ(steady[0].bytes_per_step, 1'000'000);
 }
 

@@ -8,9 +8,10 @@
 
 #include "absl/strings/str_replace.h"
 #include "reporting/analyses/build_report.h"
+#include "reporting/render/json/documents.h"
 #include "reporting/replay/replay.h"
 #include "reporting/util/files.h"
-#include "reporting/views/json_report.h"
+#include "reporting/wording/run.h"
 #include "tests/reporting/trace_builder.h"
 
 namespace memtrace {
@@ -95,7 +96,7 @@ TEST(Reader, ATraceCutAtAnyByteIsReadUpToThereAndIncomplete) {
     ASSERT_EQ(report.ok(), size >= recognisable) << size << report.status().message();
     if (!report.ok()) continue;
     ASSERT_FALSE(report->complete) << size;
-    ASSERT_THAT(report->problems, Contains(HasSubstr("cut short"))) << size;
+    ASSERT_THAT(Sentences(report->problems), Contains(HasSubstr("cut short"))) << size;
     ASSERT_EQ(report->processes.empty() ? 0 : report->processes[0].events, FinishedEvents(text.substr(0, size)))
         << size;
   }
@@ -119,7 +120,7 @@ TEST(Reader, ARowTornAtAnyByteIsDroppedAndNoFinishedOneIs) {
     const absl::StatusOr<Report> report = Read(text.substr(0, size) + std::string(blanks, ' ') + "]}\n");
     ASSERT_TRUE(report.ok()) << size << report.status().message();
     ASSERT_EQ(report->processes[0].events, FinishedEvents(text.substr(0, size))) << size;
-    ASSERT_THAT(report->problems, testing::ElementsAre(HasSubstr("did not reach its exit"))) << size;
+    ASSERT_THAT(Sentences(report->problems), testing::ElementsAre(HasSubstr("did not reach its exit"))) << size;
   }
 }
 
@@ -143,12 +144,13 @@ TEST(Reader, RowsWrittenOverBlanksThatWereAlreadyReadAreNotGarbled) {
     const TemporaryFolder folder;
     const std::string path = folder.Write("t.json", text.substr(0, written) + std::string(text.size(), ' ') + "]}");
     const memtrace::Run run = *OpenRun({path});
-    Replay replay(run.processes[0]);
+    ProcessState state;
+    Observer nobody;
+    Replay replay(run.processes[0], state, nobody);
     ASSERT_TRUE(*replay.Advance(10));
     std::fstream(path, std::ios::in | std::ios::out) << text.substr(0, text.size() - 2);
     ASSERT_TRUE(replay.ToEnd().ok());
-    EXPECT_EQ(replay.state().level(format::kCpuDevice, format::Gauge::kTensors).allocated_bytes, 2000 * 123456)
-        << written;
+    EXPECT_EQ(state.level(format::kCpuDevice, format::Gauge::kTensors).allocated_bytes, 2000 * 123456) << written;
   }
 }
 
@@ -203,7 +205,7 @@ TEST(Reader, ARowThatMakesNoSenseEndsTheReadingAndSaysWhere) {
         ",[24,9,9,1]", R"(,[25,9,64,0,0,0,0,0,"",0])", ",[1,1,0,9000000000000000000,1]", ",7", ",[1 2]", "\x01"}) {
     const Report report = *Read(WithRows(row + std::string(",[1,1,5,99999,1]")));
     EXPECT_FALSE(report.complete) << row;
-    EXPECT_THAT(report.problems, Contains(HasSubstr("trace.json is damaged (byte "))) << row;
+    EXPECT_THAT(Sentences(report.problems), Contains(HasSubstr("trace.json is damaged (byte "))) << row;
     EXPECT_EQ(report.processes[0].events, kSampleEvents) << row;
   }
 }

@@ -9,7 +9,8 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "reporting/views/region_view.h"
+#include "reporting/render/text/tables.h"
+#include "reporting/wording/run.h"
 #include "tests/reporting/trace_builder.h"
 
 namespace memtrace {
@@ -112,7 +113,7 @@ TEST(Regions, APeakInDroppedDetailKeepsItsFigureAndSaysWhatIsUnknown) {
   End(trace, 1);
   trace.Exit();
   trace.CutBack(1);
-  // Each later opening lists the span, with its age.
+  // Each later preamble lists the span, with its age.
   const TemporaryFolder folder;
   trace.WriteTo(folder);
   for (const auto& [file, age] : {std::pair{1, 1000}, {2, 1003}}) {
@@ -125,7 +126,7 @@ TEST(Regions, APeakInDroppedDetailKeepsItsFigureAndSaysWhatIsUnknown) {
   EXPECT_EQ(report.regions[0].own_peak.bytes, 900);
   EXPECT_FALSE(report.regions[0].own_peak.sites_exact);
   EXPECT_THAT(BytesByLine(report.regions[0]), ElementsAre(Pair(0, 600), Pair(3, 100), Pair(4, 200)));
-  EXPECT_THAT(report.notes, testing::Contains(HasSubstr("lower bounds")));
+  EXPECT_THAT(Sentences(report.notes), testing::Contains(HasSubstr("lower bounds")));
 }
 
 TEST(Regions, OverlappingSpansAgreeWithCopyingEveryPeak) {

@@ -7,6 +7,8 @@
 #include <random>
 
 #include "absl/strings/str_cat.h"
+#include "reporting/wording/findings.h"
+#include "reporting/wording/run.h"
 #include "tests/reporting/trace_builder.h"
 
 namespace memtrace {
@@ -85,12 +87,12 @@ TEST(Replay, PeaksAndSitesMatchAModelAcrossFilesGapsAndGroups) {
 
     const Report report = ReportOf({&trace});
     const DeviceUsage& cpu = report.processes.at(0).devices[0];
-    EXPECT_THAT(report.problems, ElementsAre(HasSubstr("did not reach its exit")));
+    EXPECT_THAT(Sentences(report.problems), ElementsAre(HasSubstr("did not reach its exit")));
     EXPECT_EQ(cpu.peak.bytes, tensors.peak);
     EXPECT_EQ(Lines(cpu.peak), tensors.at_peak);
-    EXPECT_EQ(cpu.gated_peak.bytes, gated.peak);
-    EXPECT_EQ(Lines(cpu.gated_peak), gated.at_peak);
-    EXPECT_EQ(Lines(cpu.at_end.value()), tensors.by_line);
+    EXPECT_EQ(cpu.own_tensors_peak.bytes, gated.peak);
+    EXPECT_EQ(Lines(cpu.own_tensors_peak), gated.at_peak);
+    EXPECT_EQ(Lines(cpu.at_end), tensors.by_line);
     EXPECT_EQ(cpu.allocations, allocations);
     EXPECT_EQ(report.processes[0].events, 400);
   }
@@ -109,8 +111,8 @@ TEST(Replay, APeakWhoseDetailIsGoneKeepsItsSizeAndSaysSo) {
   EXPECT_TRUE(report.complete);
   EXPECT_FALSE(report.devices[0].peak.sites_exact);
   EXPECT_THAT(Lines(report.devices[0].peak), ElementsAre(Pair(0, 850), Pair(1, 100), Pair(3, 50)));
-  EXPECT_THAT(report.problems, Contains(HasSubstr("<unknown>")));
-  EXPECT_THAT(report.notes, Contains(HasSubstr("2 of 4 events")));
+  EXPECT_THAT(Sentences(report.problems), Contains(HasSubstr("<unknown>")));
+  EXPECT_THAT(Sentences(report.notes), Contains(HasSubstr("2 of 4 events")));
 }
 
 TEST(Replay, BorrowedStorageAndCardsAreCountedApart) {
@@ -222,7 +224,7 @@ TEST(Hosts, ThePeakIsTheHighestInstantWithSharedBlocksCountedOnce) {
     const DeviceUsage cpu = ReportOf({&traces[0], &traces[1], &traces[2]}).devices.at(0);
     EXPECT_EQ(cpu.peak.bytes, peak);
     EXPECT_EQ(Lines(cpu.peak), at_peak);
-    EXPECT_EQ(cpu.peak_caveat, "");
+    EXPECT_EQ(CaveatWords(cpu.peak_caveat), "");
   }
 }
 
@@ -235,9 +237,10 @@ TEST(Hosts, AProcessThatHasEndedHoldsNothing) {
   later.Exit();
   const DeviceUsage cpu = ReportOf({&killed, &later}).devices[0];
   EXPECT_EQ(cpu.peak.bytes, 700);
-  EXPECT_THAT(cpu.peak_caveat, testing::MatchesRegex("at least: .* 500 B")) << "the trace does not say when it ended";
+  EXPECT_THAT(CaveatWords(cpu.peak_caveat), testing::MatchesRegex("at least: .* 500 B"))
+      << "the trace does not say when it ended";
   killed.Exit();
-  EXPECT_EQ(ReportOf({&killed, &later}).devices[0].peak_caveat, "");
+  EXPECT_EQ(CaveatWords(ReportOf({&killed, &later}).devices[0].peak_caveat), "");
 }
 
 TEST(Hosts, APoolsWorkersAreStoppedTogetherAndTheNextPoolIsNotAddedToThem) {
@@ -254,7 +257,7 @@ TEST(Hosts, APoolsWorkersAreStoppedTogetherAndTheNextPoolIsNotAddedToThem) {
   }
   const DeviceUsage cpu = ReportOf({workers.data(), &workers[1], &workers[2], &workers[3]}).devices[0];
   EXPECT_THAT(Lines(cpu.peak), ElementsAre(Pair(3, 4000), Pair(4, 8000)));
-  EXPECT_THAT(cpu.peak_caveat, HasSubstr("approximate"));
+  EXPECT_THAT(CaveatWords(cpu.peak_caveat), HasSubstr("approximate"));
 }
 
 TEST(Hosts, ARestartedRankIsNotAddedToItsEarlierAttempt) {
@@ -268,7 +271,7 @@ TEST(Hosts, ARestartedRankIsNotAddedToItsEarlierAttempt) {
   second.Alloc(second.Line(1), 500);
   const DeviceUsage cpu = ReportOf({&first, &second}).devices[0];
   EXPECT_EQ(cpu.peak.bytes, 700);
-  EXPECT_EQ(cpu.peak_caveat, "");
+  EXPECT_EQ(CaveatWords(cpu.peak_caveat), "");
 }
 
 TEST(Replay, APeakOfVeryManyBlocksKeepsItsSitesAndCounts) {
@@ -291,8 +294,8 @@ TEST(Replay, AfterCtrlCTheEndIsWhatWasAliveBeforeTheInterpreterFreedIt) {
   trace.TimedRow(format::Row::kShutdown);
   trace.Free(kept);
   const Report report = ReportOf({&trace});
-  EXPECT_THAT(Lines(report.processes[0].devices[0].at_end.value_or(Holding())), ElementsAre(Pair(2, 500)));
-  EXPECT_THAT(report.problems, ElementsAre(HasSubstr("Ctrl-C")));
+  EXPECT_THAT(Lines(report.processes[0].devices[0].at_end), ElementsAre(Pair(2, 500)));
+  EXPECT_THAT(Sentences(report.problems), ElementsAre(HasSubstr("Ctrl-C")));
 }
 
 TEST(Hosts, OnceDetailIsDroppedThePeakIsALabelledBound) {
@@ -312,7 +315,7 @@ TEST(Hosts, OnceDetailIsDroppedThePeakIsALabelledBound) {
   capped.CutBack(1);
   const DeviceUsage cpu = ReportOf({&capped, &other}).devices[0];
   EXPECT_THAT(Lines(cpu.peak), ElementsAre(Pair(1, 700), Pair(2, 500)));
-  EXPECT_THAT(cpu.peak_caveat, HasSubstr("at most"));
+  EXPECT_THAT(CaveatWords(cpu.peak_caveat), HasSubstr("at most"));
 }
 
 TraceBuilder RankOnCard(int rank, const std::string& host, const std::string& uuid, std::int64_t bytes) {
@@ -347,9 +350,9 @@ TEST(Hosts, TheRankThatDiffersIsNamedWithItsLine) {
   const TraceBuilder c = RankOnCard(2, "node2", "GPU-c", 512);
   const Report report = ReportOf({&a, &b, &c});
   ASSERT_EQ(report.findings.size(), 1);
-  EXPECT_EQ(report.findings[0].kind, "rank_differs");
-  EXPECT_EQ(report.findings[0].figures.at("rank"), 1);
-  EXPECT_THAT(report.findings[0].message, HasSubstr("train.py:2 holds 1.00 MiB more"));
+  EXPECT_EQ(report.findings[0].kind, FindingKind::kRankDiffers);
+  EXPECT_EQ(std::get<RankDifference>(report.findings[0].figures).rank, 1);
+  EXPECT_THAT(Sentence(report.findings[0]), HasSubstr("train.py:2 holds 1.00 MiB more"));
 }
 
 }  // namespace

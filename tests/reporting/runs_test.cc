@@ -3,6 +3,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "reporting/read/run.h"
+#include "reporting/wording/run.h"
 #include "tests/reporting/trace_builder.h"
 
 namespace memtrace {
@@ -104,7 +105,7 @@ TEST(Runs, ImmediateExitIsAnExitOnlyForAForkedChild) {
   const Report report = ReportOf({&trace});
   EXPECT_FALSE(report.complete);
   EXPECT_EQ(report.processes[0].exit_status, std::nullopt);
-  EXPECT_THAT(report.problems, ElementsAre("Process 100 did not reach its exit: it left by _exit(3)."));
+  EXPECT_THAT(Sentences(report.problems), ElementsAre("Process 100 did not reach its exit: it left by _exit(3)."));
   EXPECT_EQ(report.processes[0].last_stack.value().frames.back().line, 7);
 
   trace.Set("forked", "true");
@@ -142,8 +143,8 @@ TEST(Runs, StoppedAndRetiredWorkersLeaveTheRunComplete) {
                R"({"format":"memtrace-retired","version":1,"host":"node1","workers":1500,"bytes":9})");
   const Report report = ReportOfPath(folder.path());
   EXPECT_TRUE(report.complete);
-  EXPECT_THAT(report.notes, Contains(HasSubstr("1,500 finished workers")));
-  EXPECT_THAT(report.devices[0].peak_caveat, HasSubstr("at least"));
+  EXPECT_THAT(Sentences(report.notes), Contains(HasSubstr("1,500 finished workers")));
+  EXPECT_THAT(CaveatWords(report.devices[0].peak_caveat), HasSubstr("at least"));
 }
 
 TEST(Runs, LostEventsMakeARunIncompleteAndUnseenMemoryDoesNot) {
@@ -153,7 +154,8 @@ TEST(Runs, LostEventsMakeARunIncompleteAndUnseenMemoryDoesNot) {
   trace.Row(format::Row::kProblem, R"(0,"Stacks are missing.")");
   trace.Exit();
   EXPECT_TRUE(ReportOf({&trace}).complete);
-  EXPECT_THAT(ReportOf({&trace}).problems, ElementsAre("Stacks are missing.", HasSubstr("missing is rank 0")));
+  EXPECT_THAT(Sentences(ReportOf({&trace}).problems),
+              ElementsAre("Stacks are missing.", HasSubstr("missing is rank 0")));
   trace.Row(format::Row::kProblem, R"(1,"The disk is full.")");
   EXPECT_FALSE(ReportOf({&trace}).complete);
 }

@@ -5,7 +5,7 @@
 #include <filesystem>
 
 #include "absl/strings/escaping.h"
-#include "reporting/views/text_report.h"
+#include "reporting/render/text/report.h"
 #include "tests/reporting/trace_builder.h"
 
 namespace user_code {

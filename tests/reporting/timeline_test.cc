@@ -1,4 +1,4 @@
-#include "reporting/html/timeline.h"
+#include "reporting/render/html/timeline.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -7,11 +7,11 @@
 #include <map>
 #include <random>
 
-#include "reporting/html/survey.h"
 #include "reporting/read/run.h"
-#include "reporting/replay/replay.h"
-#include "reporting/util/envelope.h"
-#include "reporting/views/text_timeline.h"
+#include "reporting/render/html/moment_chooser.h"
+
+#include "reporting/facts/envelope.h"
+#include "reporting/render/text/timeline.h"
 #include "tests/reporting/trace_builder.h"
 
 namespace memtrace {
@@ -85,16 +85,15 @@ struct Program {
   std::map<Nanos, BytesByLine> history;
 };
 
-class Feeder : public LifetimeObserver {
+class Feeder : public HistoryVisitor {
  public:
-  Feeder(const ProcessState& state, Timeline& timeline) : LifetimeObserver(state), timeline_(timeline) {}
-  void OnEnd() override {
-    ForEachUnderWay([&](const Lifetime& lifetime) { timeline_.Add(lifetime, INT64_MAX, Category::kOther); });
-  }
+  Feeder(const History& history, Timeline& timeline) : HistoryVisitor(history), timeline_(timeline) {}
 
  private:
-  void Began(const Lifetime& /*lifetime*/) override {}
-  void Ended(const Lifetime& lifetime) override { timeline_.Add(lifetime, state().now.tick, Category::kOther); }
+  void OnEnded(const Lifetime& lifetime) override { timeline_.Add(lifetime, now().tick); }
+  void OnFinish() override {
+    ForEachUnderWay([&](const Lifetime& lifetime) { timeline_.Add(lifetime, INT64_MAX); });
+  }
 
   Timeline& timeline_;
 };
@@ -108,20 +107,16 @@ struct Drawn {
 Drawn Draw(const TraceBuilder& trace, const Allowance& allowance, std::size_t most_changes) {
   const TemporaryFolder folder;
   trace.WriteTo(folder);
-  const Report report = ReportOfPath(folder.path());
-  const ProcessTrace files = OpenRun({folder.path()})->processes[0];
-  Replay first(files);
-  Survey survey(first.state(), report.processes[0], allowance);
-  first.Attach(survey);
-  EXPECT_TRUE(first.ToEnd().ok());
-  Timeline timeline(survey.MomentsOf(format::kCpuDevice), most_changes);
-  Replay second(files);
-  Feeder feeder(second.state(), timeline);
-  second.Attach(feeder);
-  EXPECT_TRUE(second.ToEnd().ok());
+  Histories histories;
+  const Report report = *BuildReport(*OpenRun({folder.path()}), {}, &histories);
+  const History& history = *histories.by_process.at(0);
+  MomentChooser chooser(history, report.processes[0], allowance);
+  EXPECT_TRUE(chooser.Visit().ok());
+  Timeline timeline(chooser.MomentsOf(format::kCpuDevice), most_changes);
+  EXPECT_TRUE(Feeder(history, timeline).Visit().ok());
 
   Drawn drawn{timeline.moments(), std::vector<BytesByLine>(timeline.moments().size() + 1)};
-  const Definitions& definitions = second.state().definitions;
+  const Definitions& definitions = history.definitions;
   const auto line = [&](Holder holder) {
     return definitions.frames[definitions.stacks[definitions.contexts[holder.context].stack].frame].line;
   };
@@ -182,7 +177,7 @@ TEST(Timeline, ASummaryIsExactAtItsMomentsAndNeverDrawnBelowTheTruth) {
   }
 }
 
-TEST(Timeline, StaysExactAcrossGapsAndSummedOpenings) {
+TEST(Timeline, StaysExactAcrossGapsAndSummedPreambles) {
   for (unsigned seed = 0; seed < 6; ++seed) {
     const Program program(seed, 4000, /*capped=*/true);
     const Drawn drawn = Draw(program.trace, {seed % 2 == 0 ? 200 : 4000, 128}, 100'000);

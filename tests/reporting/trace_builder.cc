@@ -139,7 +139,7 @@ void TraceBuilder::Count(int context, std::int64_t change, bool allocation) {
   ++events_;
   const TestContext& facts = contexts_[context - 1].facts;
   std::vector<Gauge> gauges = {format::GaugeOf(facts.kind)};
-  if (format::IsGated(facts.kind)) gauges.push_back(Gauge::kGated);
+  if (format::IsOwnTensor(facts.kind)) gauges.push_back(Gauge::kOwnTensors);
   for (const Gauge gauge : gauges) {
     Totals& totals = totals_[{facts.device, gauge}];
     totals.live += change;
@@ -259,8 +259,8 @@ void TraceBuilder::NextFile(bool sum_blocks) {
   for (const auto& [key, oom] : ooms_)
     Row(RowType::kEarlierOom, Fields((now_ - oom.time) / 1000, oom.fields, oom.repeats));
   Row(RowType::kCounts, Fields(events_, backward_calls_, step_marks_, oom_count_));
-  Row(RowType::kOpened);
-  std::swap(files_.back().opening, files_.back().rows);
+  Row(RowType::kPreambleEnd);
+  std::swap(files_.back().preamble, files_.back().rows);
 }
 
 void TraceBuilder::CutBack(std::size_t file) { files_.at(file).rows.clear(); }
@@ -272,7 +272,7 @@ std::string TraceBuilder::Text(std::size_t file) const {
   return absl::StrCat(R"({"format":"memtrace-trace","version":1,"index":)", file, R"(,"process":{)",
                       absl::StrJoin(members, ","), R"(},"time":[)",
                       Fields(content.time / kSecond, content.time % kSecond), "],\"rows\":[\n",
-                      content.opening.substr(1), content.rows, "]}");
+                      content.preamble.substr(1), content.rows, "]}");
 }
 
 std::string TraceBuilder::FileName(std::size_t file) const {

@@ -6,6 +6,7 @@
 //   trace.Exit();
 //   const Report report = ReportOf({&trace});
 #pragma once
+#include "reporting/analyses/build_report.h"
 
 #include <cstdint>
 #include <map>
@@ -14,7 +15,6 @@
 #include <vector>
 
 #include "format/trace_format.h"
-#include "reporting/analyses/analysis.h"
 #include "reporting/model/report.h"
 
 namespace memtrace {
@@ -82,9 +82,9 @@ class TraceBuilder {
   void Wait(std::int64_t nanoseconds) { now_ += nanoseconds; }
   [[nodiscard]] std::int64_t now() const { return now_; }
 
-  // Starts the next file. With `sum_blocks`, its opening sums the live blocks by context.
+  // Starts the next file. With `sum_blocks`, its preamble sums the live blocks by context.
   void NextFile(bool sum_blocks = false);
-  // Cuts a file back to its opening, as the size cap does.
+  // Cuts a file back to its preamble, as the size cap does.
   void CutBack(std::size_t file);
 
   [[nodiscard]] std::size_t file_count() const { return files_.size(); }
@@ -95,7 +95,7 @@ class TraceBuilder {
  private:
   struct File {
     std::int64_t time = 0;
-    std::string opening;
+    std::string preamble;
     std::string rows;
   };
   struct Live {

@@ -7,9 +7,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "reporting/commands/command.h"
+#include "reporting/render/json/documents.h"
+#include "reporting/render/json/values.h"
+#include "reporting/render/text/report.h"
 #include "reporting/util/text.h"
-#include "reporting/views/json_report.h"
-#include "reporting/views/text_report.h"
+#include "reporting/wording/run.h"
 #include "tests/reporting/trace_builder.h"
 
 namespace memtrace {
@@ -90,7 +92,7 @@ TEST(TextReport, ACorrectionOfOwnCodeThatChangesNothingIsNamed) {
               8);
   trace.Exit();
   const Report report = ReportOf({&trace}, {.own_code = {{"timm", "tim"}, {"train.py", "vendor"}}});
-  EXPECT_THAT(report.notes,
+  EXPECT_THAT(Sentences(report.notes),
               ElementsAre(HasSubstr("--own tim changes nothing"), HasSubstr("--not-own vendor changes nothing")));
 }
 

@@ -110,7 +110,7 @@ class Program {
                 totals.allocated_bytes + change};
     };
     count_in(format::GaugeOf(block.info.kind));
-    if (format::IsGated(block.info.kind)) count_in(Gauge::kGated);
+    if (format::IsOwnTensor(block.info.kind)) count_in(Gauge::kOwnTensors);
     events_.push_back({change, block.line, thread_});
   }
 

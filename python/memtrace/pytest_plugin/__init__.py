@@ -122,6 +122,6 @@ def _start(config: pytest.Config) -> None:
     config.pluginmanager.register(_summary.Summary(config, baseline), "memtrace-summary")
     if baseline is not None and not config.option.help:
         try:
-            baseline.verify()
+            baseline.load()
         except MemtraceError as error:
             pytest.exit(f"memtrace: {error}", _baseline.UNJUDGED)

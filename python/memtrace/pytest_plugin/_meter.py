@@ -34,11 +34,11 @@ class Meter:
         self._spans: dict[pytest.Item, Span] = {}
         self._seen: set[str] = set()  # "cpu" and "cuda", once a tensor of that kind was counted
 
-    def pytest_collection_finish(self, session: pytest.Session) -> None:
+    def pytest_collection_finish(self) -> None:
         if self._baseline is not None:
             # The comparison at the end of the session meets the same fault, and reports it.
             with contextlib.suppress(MemtraceError):
-                self._baseline.look_up(map(_name, session.items))
+                self._baseline.load()
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         try:

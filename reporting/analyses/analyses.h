@@ -1,0 +1,20 @@
+// The analyses. Each reads facts, and what the earlier ones concluded, and adds typed findings or problems to the
+// report. To add one, declare it here and list it in build_report.cc.
+#pragma once
+
+#include "reporting/facts/process_facts.h"
+#include "reporting/model/report.h"
+
+namespace memtrace {
+
+// Of one process.
+void FindProblems(ProcessFacts& facts, ProcessReport& process);
+void DiagnoseCardOoms(ProcessFacts& facts, ProcessReport& process);
+// One finding for each site and device whose tensors pile up with the steps.
+void FindLeaks(ProcessFacts& facts, ProcessReport& process);
+// What heap samples and kept graphs say about the place of memory outside tensors.
+void PlaceOutsideMemory(ProcessFacts& facts, ProcessReport& process);
+// Ways to lower a device's peak, each given only where the trace shows what it would save.
+void FindSavings(ProcessFacts& facts, ProcessReport& process);
+
+}  // namespace memtrace

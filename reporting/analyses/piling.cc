@@ -1,0 +1,155 @@
+#include "reporting/analyses/piling.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <iterator>
+#include <map>
+
+namespace memtrace {
+namespace {
+
+using Births = std::map<std::int64_t, double>;  // surviving bytes by the step that made them
+
+// A group of blocks is spread over at most this many steps of its span.
+constexpr std::int64_t kGroupParts = 256;
+// A pile that began late must cover a fifth of the loop, or this many steps.
+constexpr std::int64_t kLongSpan = 200;
+
+void AddBirths(const Survivors::Life& life, const StepClock& clock, Births& births) {
+  const std::int64_t first = std::max<std::int64_t>(clock.StepAt(life.born), 0);
+  const std::int64_t last = std::clamp(clock.StepAt(life.youngest), first, clock.steps() - 1);
+  const std::int64_t parts = std::clamp<std::int64_t>(std::min(life.count, last - first + 1), 1, kGroupParts);
+  for (std::int64_t part = 0; part < parts; ++part) {
+    const std::int64_t step =
+        parts == 1 ? first
+                   : first + (last - first) / (parts - 1) * part + (last - first) % (parts - 1) * part / (parts - 1);
+    births[step] += static_cast<double>(life.bytes) / static_cast<double>(parts);
+  }
+}
+
+struct Spacing {
+  std::int64_t least = 0;
+  std::int64_t most = 0;
+};
+
+Spacing SpacingOf(const Births& births) {
+  Spacing spacing{.least = births.rbegin()->first};
+  for (auto next = std::next(births.begin()); next != births.end(); ++next) {
+    const std::int64_t gap = next->first - std::prev(next)->first;
+    spacing = {std::min(spacing.least, gap), std::max(spacing.most, gap)};
+  }
+  return spacing;
+}
+
+// `end` is the first step that `births` does not cover.
+double Rate(const Births& births, std::int64_t end) {
+  double total = 0;
+  for (const auto& [step, bytes] : births) total += bytes;
+  const auto [first, first_bytes] = *births.begin();
+  const Spacing spacing = SpacingOf(births);
+  // Even additions are measured from one to another. The first is left out, as it may hold one-off blocks.
+  if (spacing.most - spacing.least <= 1 || first > 2 * spacing.most) {
+    return (total - first_bytes) / static_cast<double>(births.rbegin()->first - first);
+  }
+  return total / static_cast<double>(end);
+}
+
+std::string_view Unwrapped(std::string_view text) {
+  const std::size_t begin = text.find_first_not_of(" ([");
+  if (begin == std::string_view::npos) return {};
+  return text.substr(begin, text.find_last_not_of(" )]") + 1 - begin);
+}
+
+}  // namespace
+
+bool Survived(const Survivors::Life& life, const StepClock& clock) {
+  return life.youngest >= clock.start() && life.born < clock.end() && life.freed > clock.StartOf(clock.steps() - 1);
+}
+
+std::optional<Piling> JudgePiling(const Survivors::Pile& pile, const StepClock& clock) {
+  const std::int64_t steps = clock.steps();
+  Piling piling;
+  Births births;
+  // How many steps the longest-lived of the freed blocks lasted; -1 if none was freed.
+  std::int64_t lifetime =
+      pile.longest_freed == 0 ? -1 : clock.StepAt(pile.longest_freed) - clock.StepAt(pile.longest_born);
+  for (const Survivors::Life& life : pile.lives) {
+    if (Survived(life, clock)) {
+      AddBirths(life, clock, births);
+      // What every step makes and drops is no part of the pile.
+      if (life.freed < clock.end() && clock.StepAt(life.born) >= steps - 2) continue;
+      piling.bytes += life.bytes;
+      piling.blocks += life.count;
+    } else if (life.freed < clock.end()) {
+      lifetime = std::max(lifetime, clock.StepAt(life.freed) - clock.StepAt(life.youngest));
+    }
+  }
+  if (births.size() < 3) return std::nullopt;
+
+  // The youngest blocks may yet be freed as others were, and the last step may have been cut short.
+  std::int64_t end = steps;
+  if (lifetime >= 0) {
+    end -= std::min(lifetime + 1, std::max<std::int64_t>(steps / 4, 1));
+  } else if (births.size() > 4) {
+    end -= 1;
+  }
+  births.erase(births.lower_bound(end), births.end());
+  if (births.size() < 3) return std::nullopt;
+
+  const std::int64_t first = births.begin()->first;
+  const std::int64_t last = births.rbegin()->first;
+  const std::int64_t age = steps - first;
+  const Spacing spacing = SpacingOf(births);
+  const bool even = spacing.most - spacing.least <= 1;
+  if (births.size() == 3 && !(even && 2 * (last - first) >= steps && steps >= 5)) return std::nullopt;
+  if (5 * age < steps && age < kLongSpan) return std::nullopt;
+
+  // A buffer that is full, or a cache that has seen most keys, gets few additions towards the end.
+  const std::int64_t patience = even ? spacing.most + 1 : 2 * spacing.most;
+  const auto late = std::distance(births.lower_bound((first + last + 1) / 2), births.end());
+  if (end - last > patience || (!even && 3 * static_cast<std::size_t>(late) < births.size())) return std::nullopt;
+
+  // A window, a reservoir or a list that is cleared now and then frees old blocks too, and stops rising.
+  if (2 * lifetime >= age) {
+    const bool rising = steps - clock.StepAt(pile.most_live_at) <= patience;
+    if (!rising || 5 * age < 4 * steps) return std::nullopt;
+  }
+
+  piling.bytes_per_step = Rate(births, end);
+
+  piling.period = std::max(static_cast<double>(last - first) / static_cast<double>(births.size() - 1), 1.0);
+  if (static_cast<double>(piling.blocks) > static_cast<double>(age)) piling.period = even ? piling.period : 1;
+  return piling;
+}
+
+std::optional<Piling> JudgeLengthening(const Survivors::Chain& chain, const StepClock& clock) {
+  constexpr std::int64_t kLeastLinks = 4;
+  const std::int64_t first = clock.StepAt(chain.began);
+  const std::int64_t last = clock.StepAt(chain.latest);
+  const std::int64_t span = last - first;
+  if (chain.links < kLeastLinks || span < kLeastLinks || 2 * span < clock.steps()) return std::nullopt;
+  if (clock.steps() - last > span / chain.links + 2) return std::nullopt;
+  return Piling{.bytes_per_step = static_cast<double>(chain.size - chain.first_size) / static_cast<double>(span),
+                .bytes = chain.size,
+                .blocks = 1,
+
+                .lengthens = true};
+}
+
+bool AppendsToItself(std::string_view source) {
+  const std::size_t equals = source.find('=');
+  const std::string_view target = Unwrapped(source.substr(0, equals));
+  if (equals == std::string_view::npos || target.empty()) return false;
+  for (const std::string_view call : {"cat(", "concatenate(", "vstack(", "hstack("}) {
+    const std::size_t at = source.find(call, equals);
+    if (at == std::string_view::npos) continue;
+    for (std::size_t start = at + call.size(); start < source.size();) {
+      const std::string_view part = source.substr(start, source.find(',', start) - start);
+      if (Unwrapped(part) == target) return true;
+      start += part.size() + 1;
+    }
+  }
+  return false;
+}
+
+}  // namespace memtrace

@@ -1,0 +1,131 @@
+#include "reporting/facts/holding.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <numeric>
+#include <string>
+#include <tuple>
+#include <utility>
+
+namespace memtrace {
+namespace {
+
+constexpr auto kOther = static_cast<std::size_t>(Category::kOther);
+
+void Merge(std::vector<GroupUsage>& groups) {
+  std::map<std::string, GroupUsage> by_label;
+  for (const GroupUsage& group : groups) {
+    GroupUsage& sum = by_label[group.label];
+    sum = {group.label, sum.bytes + group.bytes, sum.count + group.count};
+  }
+  groups.clear();
+  for (auto& [label, group] : by_label) groups.push_back(std::move(group));
+  std::stable_sort(groups.begin(), groups.end(), [](const auto& a, const auto& b) { return a.bytes > b.bytes; });
+}
+
+void AddStack(StackUsage usage, std::vector<StackUsage>& stacks) {
+  for (StackUsage& known : stacks) {
+    if (known.stack != usage.stack) continue;
+    known.bytes += usage.bytes;
+    known.count += usage.count;
+    return;
+  }
+  stacks.push_back(std::move(usage));
+}
+
+// The same holding always comes out in the same order.
+void Tidy(Holding& holding) {
+  for (SiteUsage& usage : holding.sites) {
+    Merge(usage.origins);
+    std::stable_sort(usage.stacks.begin(), usage.stacks.end(),
+                     [](const auto& a, const auto& b) { return a.bytes > b.bytes; });
+  }
+  std::sort(holding.sites.begin(), holding.sites.end(), [](const SiteUsage& a, const SiteUsage& b) {
+    return std::tie(b.bytes, a.site.project_file, a.site.line, a.site.id) <
+           std::tie(a.bytes, b.site.project_file, b.site.line, b.site.id);
+  });
+  Merge(holding.groups);
+  Merge(holding.activation_modules);
+  holding.categories[kOther] +=
+      holding.bytes - std::accumulate(holding.categories.begin(), holding.categories.end(), std::int64_t{0});
+}
+
+}  // namespace
+
+Holding SumBySite(const SumsByContext& sums, Sites& sites, const ReportOptions& options) {
+  Holding holding;
+  std::map<const Site*, std::size_t> places;
+  for (const auto& [context, sum] : sums) {
+    holding.bytes += sum.bytes;
+    const Site& site = sites.Of(context);
+    const auto [place, added] = places.try_emplace(&site, holding.sites.size());
+    if (added) holding.sites.push_back({site});
+    SiteUsage& usage = holding.sites[place->second];
+    usage.bytes += sum.bytes;
+    usage.count += sum.count;
+    if (const Site* origin = sites.OriginOf(context)) {
+      usage.origins.push_back(
+          {origin->Label() + (origin->via ? " via " + origin->via->Label() : ""), sum.bytes, sum.count});
+    }
+    if (options.stacks) AddStack({sites.WholeStack(context), sum.bytes, sum.count}, usage.stacks);
+  }
+  if (options.group_by != nullptr) holding.groups = SumByLabel(sums, sites, options.group_by->label);
+  Tidy(holding);
+  return holding;
+}
+
+std::vector<GroupUsage> SumByLabel(const SumsByContext& sums, Sites& sites, Labeller label) {
+  std::vector<GroupUsage> groups;
+  for (const auto& [context, sum] : sums) groups.push_back({label(context, sites), sum.bytes, sum.count});
+  Merge(groups);
+  return groups;
+}
+
+Holding AddHoldings(const std::vector<const Holding*>& parts) {
+  Holding sum;
+  std::map<std::pair<std::string, std::int64_t>, std::size_t> places;
+  std::int64_t largest = -1;
+  for (const Holding* part : parts) {
+    if (part->bytes > largest) {
+      largest = part->bytes;
+      sum.time = part->time;
+      sum.step = part->step;
+      sum.phase = part->phase;
+    }
+    sum.bytes += part->bytes;
+    sum.sites_exact = sum.sites_exact && part->sites_exact;
+    for (std::size_t i = 0; i < sum.categories.size(); ++i) sum.categories[i] += part->categories[i];
+    sum.groups.insert(sum.groups.end(), part->groups.begin(), part->groups.end());
+    sum.activation_modules.insert(sum.activation_modules.end(), part->activation_modules.begin(),
+                                  part->activation_modules.end());
+    // Processes that map one checkpoint share its pages.
+    sum.mapped_parameter_bytes = std::max(sum.mapped_parameter_bytes, part->mapped_parameter_bytes);
+    for (const SiteUsage& usage : part->sites) {
+      const auto [place, added] = places.try_emplace({usage.site.id, usage.site.line}, sum.sites.size());
+      if (added) sum.sites.push_back({usage.site});
+      SiteUsage& total = sum.sites[place->second];
+      total.bytes += usage.bytes;
+      total.count += usage.count;
+      total.origins.insert(total.origins.end(), usage.origins.begin(), usage.origins.end());
+      for (const StackUsage& stack : usage.stacks) AddStack(stack, total.stacks);
+    }
+  }
+  Tidy(sum);
+  return sum;
+}
+
+void PadHolding(Holding& holding, std::int64_t bytes) {
+  const std::int64_t missing = bytes - holding.bytes;
+  if (missing <= 0) return;
+  const Site unknown = Site::Unknown();
+  auto usage =
+      std::find_if(holding.sites.begin(), holding.sites.end(), [&](const auto& u) { return u.site == unknown; });
+  if (usage == holding.sites.end()) usage = holding.sites.insert(usage, {unknown});
+  usage->bytes += missing;
+  if (!holding.groups.empty()) holding.groups.push_back({unknown.Label(), missing});
+  holding.bytes = bytes;
+  holding.sites_exact = false;
+  Tidy(holding);
+}
+
+}  // namespace memtrace

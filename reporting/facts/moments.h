@@ -1,0 +1,72 @@
+// What was alive at the instants that a report describes: each gauge's peak, each OOM, and the end.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "reporting/facts/categorizer.h"
+#include "reporting/facts/snapshot.h"
+#include "reporting/replay/observer.h"
+
+namespace memtrace {
+
+class Moments final : public Observer {
+ public:
+  struct OomMoment {
+    OomEvent oom;
+    std::optional<Snapshot> tensors;  // absent if the OOM lies in a gap
+  };
+
+  Moments(const ProcessState& state, const Categorizer& categorizer) : state_(state), categorizer_(categorizer) {}
+
+  void BeforeBlocksReplaced() override {
+    state_.ForEachLive([&](const Block& block) { Keep(block, categorizer_.LabelOf(block)); });
+  }
+  void OnFree(const Block& block) override { Keep(block, categorizer_.label_of_freed()); }
+  void OnOom(const OomEvent& oom) override;
+  void OnShutdown() override;
+
+  // These take time in proportion to the live blocks.
+  [[nodiscard]] Snapshot Now(int device, format::Gauge gauge) const {
+    return Lookback().At(state_.now, device, gauge, state_, categorizer_);
+  }
+  [[nodiscard]] Snapshot AtPeak(int device, format::Gauge gauge) const;  // sums to Level::seen_peak
+  [[nodiscard]] Snapshot SegmentsAtTensorPeak(int device) const;
+  // After Ctrl-C, Python frees nearly everything before it ends. So the end is when it began to shut down, if it did.
+  [[nodiscard]] Snapshot AtEnd(int device) const;
+
+  [[nodiscard]] std::vector<OomMoment> Ooms() const;  // oldest first
+  // The request that failed at this very time, if any.
+  [[nodiscard]] std::optional<ContextId> OomAt(Nanos time) const;
+
+ private:
+  struct Device {
+    std::array<Lookback, format::kGaugeCount> peaks;
+    Lookback segments;
+    std::optional<Snapshot> at_shutdown;
+  };
+
+  void Keep(const Block& block, Categorizer::Label label) {
+    Device& device = devices_[block.device + 1];
+    const auto peak = [&](format::Gauge gauge) { return state_.level(block.device, gauge).seen_at.tick; };
+    const auto keep = [&](format::Gauge gauge) {
+      device.peaks[static_cast<std::size_t>(gauge)].Keep(block, label, peak(gauge));
+    };
+    keep(block.gauge());
+    if (format::IsOwnTensor(block.kind)) keep(format::Gauge::kOwnTensors);
+    if (block.kind == format::Kind::kSegment) device.segments.Keep(block, label, peak(format::Gauge::kTensors));
+  }
+  [[nodiscard]] Snapshot SummedTensors(int device) const;
+
+  const ProcessState& state_;
+  const Categorizer& categorizer_;
+  std::vector<Device> devices_ = std::vector<Device>(format::kMaxCudaDevices + 1);
+  std::vector<OomMoment> ooms_;
+  std::map<ContextId, std::size_t> last_oom_of_context_;
+  std::map<Nanos, ContextId> oom_contexts_;
+};
+
+}  // namespace memtrace

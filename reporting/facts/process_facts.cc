@@ -1,0 +1,153 @@
+#include "reporting/facts/process_facts.h"
+
+#include <cstddef>
+
+#include "reporting/replay/live_blocks.h"
+
+namespace memtrace {
+namespace {
+
+using format::Gauge;
+
+void FindEnding(const ProcessTrace& trace, const ProcessState& state, ProcessReport& process) {
+  // A forked child leaves by _exit as a matter of course. Anywhere else it skips the program's own ending.
+  if (state.exit && (state.exit->way == format::ExitWay::kExit || state.info.forked)) {
+    process.ending = Ending::kExited;
+    process.exit_status = state.exit->status;
+  } else if (trace.replaced_by_exec) {
+    process.ending = Ending::kExec;
+  } else {
+    process.ending = trace.running && !state.exit ? Ending::kRunning : Ending::kDied;
+    if (state.exit) process.immediate_exit_status = state.exit->status;
+  }
+}
+
+}  // namespace
+
+ProcessFacts::ProcessFacts(ProcessReader& reader, const ReportOptions& options)
+    : seen(reader),
+      state(reader.state),
+      sites(state.info, state.definitions, options.own_code, options.with_source),
+      loops(FindLoops(reader.calls, state, sites)),
+      piles(reader.survivors.Piles()),
+      options_(options) {}
+
+// What fails or dies comes after the loop's last allocation, and still within its last step.
+std::optional<std::int64_t> ProcessFacts::StepAt(Nanos time) const {
+  if (loops.empty() || time < loops.front().clock.start()) return std::nullopt;
+  const StepClock& clock = loops.front().clock;
+  if (clock.Contains(time)) return clock.StepAt(time);
+  if (!seen.moments.OomAt(time) && (state.exit || time < state.now.time)) return std::nullopt;
+  if (loops.front().head == CallTree::kMarks) return clock.steps();
+  return seen.calls.timed_visits().back().time < clock.end() ? std::optional(clock.steps() - 1) : std::nullopt;
+}
+
+Phase ProcessFacts::PhaseOf(ContextId context, bool in_step) {
+  const Role role = seen.roles.Of(context);
+  if (role.phase != Phase::kUnknown || role.zone != Zone::kPlain || !in_step) return role.phase;
+  return role.hint == Hint::kData ? Phase::kInput : Phase::kForward;
+}
+
+Holding ProcessFacts::Hold(const Snapshot& snapshot) {
+  SumsByContext all;
+  SumsByContext activations;
+  CategoryBytes categories{};
+  const Block* newest = nullptr;
+  for (const LabelledBlock& block : snapshot.blocks) {
+    const Category category = seen.categorizer.CategoryOf(block, block.label);
+    categories[static_cast<std::size_t>(category)] += block.size;
+    all[block.context].Add(block);
+    if (category == Category::kActivations) activations[block.context].Add(block);
+    if (newest == nullptr || block.youngest >= newest->youngest) newest = &block;
+  }
+  Holding holding = SumBySite(all, sites, options_);
+  holding.time = snapshot.at.time;
+  holding.tick = snapshot.at.tick;
+  if (snapshot.gauge != Gauge::kTensors && snapshot.gauge != Gauge::kOwnTensors) return holding;
+
+  holding.categories = categories;
+  holding.activation_modules = SumByLabel(activations, sites, ModuleLabel);
+  holding.mapped_parameter_bytes = seen.mapped.BytesAt(snapshot.device, snapshot.at);
+  holding.step = StepAt(snapshot.at.time);
+  if (const std::optional<ContextId> failed = seen.moments.OomAt(snapshot.at.time)) {
+    holding.phase = PhaseOf(*failed, holding.step.has_value());
+  } else if (newest != nullptr) {
+    holding.phase = PhaseOf(newest->context, holding.step.has_value() || newest->saved());
+  }
+  return holding;
+}
+
+Holding ProcessFacts::PeakOf(int device, Gauge gauge) {
+  const Level& level = state.level(device, gauge);
+  Holding holding = Hold(seen.moments.AtPeak(device, gauge));
+  if (level.seen_peak < level.peak) {
+    PadHolding(holding, level.peak);
+    holding.time = level.peak_time;
+    holding.step.reset();
+    holding.phase = Phase::kUnknown;
+  }
+  return holding;
+}
+
+DeviceUsage ProcessFacts::UsageOf(int device) {
+  DeviceUsage usage{.device = device, .name = DeviceName(device)};
+  if (const auto card = state.cards.find(device); card != state.cards.end()) {
+    usage.uuid = card->second.uuid;
+    usage.card = card->second.name;
+    usage.capacity = card->second.capacity;
+  }
+  usage.peak = PeakOf(device, Gauge::kTensors);
+  usage.own_tensors_peak = PeakOf(device, Gauge::kOwnTensors);
+  usage.at_end = Hold(seen.moments.AtEnd(device));
+  usage.allocations = state.level(device, Gauge::kTensors).allocations;
+  usage.allocated_bytes = state.level(device, Gauge::kTensors).allocated_bytes;
+  usage.own_allocations = state.level(device, Gauge::kOwnTensors).allocations;
+  usage.own_allocated_bytes = state.level(device, Gauge::kOwnTensors).allocated_bytes;
+  for (std::size_t i = 0; i < format::kGaugeCount; ++i)
+    usage.gauge_peaks[i] = state.level(device, static_cast<Gauge>(i)).peak;
+  usage.category_peaks = seen.categorizer.highs(device).by_category;
+  usage.category_timeline = seen.categorizer.timeline().Points(device);
+  if (device != format::kCpuDevice) {
+    usage.cuda = seen.cards.UsageOf(device, sites);
+  } else if (state.level(device, Gauge::kPinned).seen_peak > 0) {
+    usage.pinned_peak = Hold(seen.moments.AtPeak(device, Gauge::kPinned));
+  }
+  return usage;
+}
+
+Oom ProcessFacts::Describe(const Moments::OomMoment& moment) {
+  const OomEvent& event = moment.oom;
+  Oom oom{.ordinal = event.ordinal,
+          .device = DeviceName(event.device),
+          .time = event.time,
+          .requested_bytes = event.requested,
+          .live_bytes = event.live,
+          .cause = event.cause,
+          .limit_bytes = state.info.settings.limit,
+          .reserved_bytes = event.reserved,
+          .device_free_bytes = event.device_free,
+          .repeats = event.repeats,
+          .site = sites.Of(event.context),
+          .stack = sites.WholeStack(event.context)};
+  if (moment.tensors) oom.live = Hold(*moment.tensors);
+  if (event.device != format::kCpuDevice) oom.cuda = seen.cards.Describe(event, sites);
+  return oom;
+}
+
+ProcessReport ProcessFacts::Summarize() {
+  ProcessReport process{
+      .info = state.info, .facts = state.facts, .end_time = state.now.time, .events = state.counts.events};
+  FindEnding(seen.replay.trace(), state, process);
+  if (process.unfinished() && state.last_context != 0) process.last_stack = sites.WholeStack(state.last_context);
+  for (const Gap& gap : state.gaps) process.dropped_events = SaturatingAdd(process.dropped_events, gap.missed.events);
+  for (const int device : state.Devices()) process.devices.push_back(UsageOf(device));
+  for (const Moments::OomMoment& moment : seen.moments.Ooms()) process.ooms.push_back(Describe(moment));
+  if (!loops.empty()) process.steps = DescribeSteps(seen.calls, loops.front(), sites);
+  process.rss_peak_bytes = seen.memory.rss_peak();
+  process.memory = seen.memory.Summary();
+  process.regions = seen.regions.Highest(sites);
+  for (DeviceUsage& usage : process.devices) usage.outline = seen.outlines.Of(usage, process);
+  return process;
+}
+
+}  // namespace memtrace

@@ -1,0 +1,40 @@
+// Everything that one replay learns about one process. Analyses and outputs read these facts, and never the trace.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "reporting/facts/holding.h"
+#include "reporting/facts/loops.h"
+#include "reporting/facts/process_reader.h"
+
+namespace memtrace {
+
+// The facts as of where the replay has got to. Make them anew after it has gone on.
+class ProcessFacts {
+ public:
+  ProcessFacts(ProcessReader& reader, const ReportOptions& options);
+
+  // The process's report, without what the analyses add.
+  ProcessReport Summarize();
+  // Adds a snapshot up by site and category, and says in which step and phase it lies.
+  Holding Hold(const Snapshot& snapshot);
+
+  ProcessReader& seen;
+  const ProcessState& state;
+  Sites sites;
+  const std::vector<Loop> loops;  // the main loop first
+  const std::vector<Survivors::Pile> piles;
+
+ private:
+  [[nodiscard]] std::optional<std::int64_t> StepAt(Nanos time) const;
+  Phase PhaseOf(ContextId context, bool in_step);
+  Holding PeakOf(int device, format::Gauge gauge);
+  DeviceUsage UsageOf(int device);
+  Oom Describe(const Moments::OomMoment& moment);
+
+  const ReportOptions& options_;
+};
+
+}  // namespace memtrace

@@ -1,0 +1,12 @@
+#include "reporting/facts/process_reader.h"
+
+namespace memtrace {
+
+ProcessReader::ProcessReader(const ProcessTrace& trace, Progress* progress)
+    : observer(new Broadcast(categorizer, calls, survivors, graphs, memory, mapped, moments, cards, regions, outlines,
+                             changes, history)),
+      replay(trace, state, *observer, progress) {}
+
+ProcessReader::~ProcessReader() = default;
+
+}  // namespace memtrace

@@ -1,0 +1,47 @@
+// One replay of one process, and everything that follows it.
+#pragma once
+
+#include <memory>
+
+#include "reporting/facts/call_tree.h"
+#include "reporting/facts/cards.h"
+#include "reporting/facts/categorizer.h"
+#include "reporting/facts/history.h"
+#include "reporting/facts/host_changes.h"
+#include "reporting/facts/kept_graphs.h"
+#include "reporting/facts/mapped_parameters.h"
+#include "reporting/facts/memory_samples.h"
+#include "reporting/facts/moments.h"
+#include "reporting/facts/outlines.h"
+#include "reporting/facts/spans.h"
+#include "reporting/facts/survivors.h"
+#include "reporting/replay/replay.h"
+
+namespace memtrace {
+
+// To learn a new fact, add its tracker here and to the list in process_reader.cc.
+// A tracker may ask those before it. None is told when the replay ends, since it may always go on.
+struct ProcessReader {
+  ProcessReader(const ProcessTrace& trace, Progress* progress);
+  ~ProcessReader();
+
+  ProcessState state;
+  CodeRoles roles{state};
+  Categorizer categorizer{state, roles};
+  CallTree calls{state, roles};
+  Survivors survivors{state, roles};
+  KeptGraphs graphs{state};
+  MemorySamples memory{state};
+  MappedParameters mapped{state};
+  Moments moments{state, categorizer};
+  Cards cards{state, moments};
+  Regions regions{state};
+  Outlines outlines{state};
+  HostChanges changes{state, categorizer};
+  HistoryWriter history{state, roles, categorizer};
+
+  std::unique_ptr<Observer> observer;
+  Replay replay;
+};
+
+}  // namespace memtrace

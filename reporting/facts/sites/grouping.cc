@@ -1,0 +1,103 @@
+#include "reporting/facts/sites/grouping.h"
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <utility>
+
+#include "absl/strings/match.h"
+
+namespace memtrace {
+namespace {
+
+std::string LineLabel(ContextId context, Sites& sites) { return sites.Of(context).Label(); }
+std::string FileLabel(ContextId context, Sites& sites) { return sites.Of(context).file; }
+
+std::string FunctionLabel(ContextId context, Sites& sites) {
+  const Site& site = sites.Of(context);
+  return site.function.empty() ? site.file : site.file + ":" + site.QualifiedFunction();
+}
+
+// The forward line of a block allocated in backward, and the site of any other.
+std::string OriginLabel(ContextId context, Sites& sites) {
+  const Site* origin = sites.OriginOf(context);
+  return (origin != nullptr ? *origin : sites.Of(context)).LabelWithVia();
+}
+
+bool OnlyAllocates(std::string_view name) {
+  constexpr std::array<std::string_view, 5> kPrefixes = {"aten::empty", "aten::new_empty", "aten::resize", "aten::set_",
+                                                         "aten::_empty"};
+  return std::ranges::any_of(kPrefixes, [&](std::string_view prefix) { return name.starts_with(prefix); });
+}
+
+// The innermost operator in the C++ stack that does more than allocate, or else the backward node.
+std::string OperatorLabel(ContextId context, Sites& sites) {
+  const Definitions& definitions = sites.definitions();
+  const Context& shared = definitions.contexts[context];
+  std::string allocator;
+  for (const FrameId id : definitions.FramesOf(shared.native)) {
+    if (!definitions.frames[id].native) continue;
+    std::string name = OperatorOfFunction(sites.Locate(id).function);
+    if (name.empty()) continue;
+    if (!OnlyAllocates(name)) return name;
+    allocator = std::move(name);
+  }
+  if (!allocator.empty()) return allocator;
+  if (!shared.node.empty()) {
+    const std::string node = Demangle(shared.node);
+    const std::size_t scope = node.rfind("::", node.find('<'));
+    return scope == std::string::npos ? node : node.substr(scope + 2);
+  }
+  return shared.native == 0 ? "(no C++ stack)" : "(no operator)";
+}
+
+constexpr std::array kGroupings = {
+    Grouping{"line", LineLabel},     Grouping{"function", FunctionLabel}, Grouping{"file", FileLabel},
+    Grouping{"module", ModuleLabel}, Grouping{"operator", OperatorLabel}, Grouping{"origin", OriginLabel},
+};
+
+}  // namespace
+
+std::span<const Grouping> Groupings() { return kGroupings; }
+
+std::string ModuleLabel(ContextId context, Sites& sites) {
+  const Definitions& definitions = sites.definitions();
+  const Context& shared = definitions.contexts[context];
+  const auto in_torch_modules = [&](const Frame& frame) {
+    return absl::StrContains(definitions.files[frame.file], "/torch/nn/modules/");
+  };
+  std::string built;
+  const Frame* callee = nullptr;
+  for (const FrameId id : definitions.FramesOf(shared.origin != 0 ? shared.origin : shared.stack)) {
+    const Frame& frame = definitions.frames[id];
+    // A custom autograd Function has a forward too, but no module's call leads straight to it.
+    if (callee != nullptr && in_torch_modules(frame) && (frame.function == "_call_impl" || frame.function == "inner")) {
+      if (frame.function == "_call_impl" && !frame.class_name.empty() && frame.class_name != "Module") {
+        return frame.class_name;
+      }
+      return callee->class_name.empty() ? definitions.files[callee->file] : callee->class_name;
+    }
+    if (frame.function == "forward") callee = &frame;
+    if (built.empty() && frame.function == "__init__" && in_torch_modules(frame)) built = frame.class_name;
+  }
+  if (callee != nullptr && !callee->class_name.empty()) return callee->class_name;
+  return built.empty() ? "(no module)" : built;
+}
+
+std::string OperatorOfFunction(std::string_view function) {
+  constexpr std::string_view kPrefix = "at::_ops::";
+  if (!function.starts_with(kPrefix)) return "";
+  std::string_view name = function.substr(kPrefix.size());
+  name = name.substr(0, name.find("::"));
+  // The overload's name is joined on with an underscore. Most start with a capital.
+  for (std::size_t at = 1; at + 1 < name.size(); ++at) {
+    if (name[at] == '_' && name[at + 1] >= 'A' && name[at + 1] <= 'Z') name = name.substr(0, at);
+  }
+  for (const std::string_view overload :
+       {"_out", "_memory_format", "_dim", "_dtype_layout", "_dtype", "_int", "_vec"}) {
+    if (name.size() > overload.size() && name.ends_with(overload)) name.remove_suffix(overload.size());
+  }
+  return "aten::" + std::string(name);
+}
+
+}  // namespace memtrace

@@ -1,0 +1,222 @@
+#include "reporting/facts/sites/sites.h"
+
+#include <cxxabi.h>
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <map>
+#include <optional>
+#include <string_view>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "reporting/facts/sites/elf_symbols.h"
+#include "reporting/util/text.h"
+
+namespace memtrace {
+namespace {
+
+// Templates and inline functions of PyTorch and the standard library end up in the user's own binary.
+bool IsLibrarySymbol(std::string_view mangled) {
+  if (mangled == "_start") return true;
+  if (!mangled.starts_with("_Z")) return false;
+  mangled.remove_prefix(std::min(mangled.size(), mangled.find_first_not_of("ZNKLRO", 1)));
+  constexpr std::array kNamespaces = {"2at", "3c10", "5torch", "6caffe2", "St", "Sa", "9__gnu_cxx"};
+  return std::any_of(kNamespaces.begin(), kNamespaces.end(),
+                     [&](const char* name) { return mangled.starts_with(name); });
+}
+
+// Only the file's name, as the way to it depends on where the program was started.
+std::string_view NameForId(std::string_view file) {
+  const std::size_t slash = file.rfind('/');
+  return file.substr(slash + 1);
+}
+
+}  // namespace
+
+class Sites::Cache {
+ public:
+  Cache(const ProcessInfo& info, const Definitions& definitions, const OwnCodeRules& rules, bool with_source)
+      : definitions_(definitions),
+        own_code_(info, definitions, rules),
+        with_source_(with_source),
+        files_(definitions_.files.size()),
+        modules_(definitions_.modules.size()),
+        frames_(definitions_.frames.size()),
+        stacks_(definitions_.stacks.size()) {}
+
+  struct KnownFrame {
+    Location location;
+    Ownership ownership = Ownership::kRuntime;
+  };
+
+  const KnownFrame& Know(FrameId id) {
+    if (frames_[id] == nullptr) {
+      const Frame& frame = definitions_.frames[id];
+      frames_[id] = std::make_unique<KnownFrame>(frame.native ? Native(frame) : Python(frame));
+      frames_[id]->location.own = frames_[id]->ownership == Ownership::kOwn;
+    }
+    return *frames_[id];
+  }
+
+  const Site& SiteOf(StackId stack) {
+    if (stack == 0) return unknown_;
+    const Choice choice = Choose(stack);
+    const FrameId frame = choice.own != 0 ? choice.own : definitions_.stacks[stack].frame;
+    const FrameId via = choice.own != 0 ? choice.package : 0;
+    const Site*& site = by_frames_[{frame, via}];
+    if (site != nullptr) return *site;
+
+    // Frames that differ only in class, or in the address within a function, are one site.
+    const std::string id = StableHash(Identity(frame) + (via != 0 ? "\n" + Identity(via) : ""));
+    const auto [entry, added] = by_id_.try_emplace(id);
+    if (added) {
+      entry->second = Site{Know(frame).location, id};
+      frame_of_site_[&entry->second] = frame;
+      if (via != 0) entry->second.via = Know(via).location;
+    }
+    return *(site = &entry->second);
+  }
+
+  const std::string& SourceOf(const Site& site) { return definitions_.frames[frame_of_site_[&site]].source; }
+
+ private:
+  // Of the frames from the outermost to a stack's own.
+  struct Choice {
+    FrameId own = 0;      // the innermost of the user's
+    FrameId package = 0;  // the innermost below that in a package
+  };
+  using LineText = std::tuple<std::string_view, std::string_view, std::string_view>;  // file name, function, source
+  using LinePlace = std::pair<std::string_view, std::int64_t>;                        // path, line
+
+  const FileFacts& FactsOf(const Frame& frame) {
+    std::optional<FileFacts>& facts = frame.native ? modules_[frame.module] : files_[frame.file];
+    if (!facts) {
+      facts = frame.native ? own_code_.OfBinary(definitions_.modules[frame.module].path)
+                           : own_code_.OfSource(definitions_.files[frame.file]);
+    }
+    return *facts;
+  }
+
+  KnownFrame Python(const Frame& frame) {
+    const FileFacts& facts = FactsOf(frame);
+    return {{facts.shown, facts.project_file, definitions_.files[frame.file], frame.line, frame.function,
+             frame.class_name, with_source_ ? frame.source : "", false, false, Fingerprint(frame.source)},
+            facts.ownership};
+  }
+
+  KnownFrame Native(const Frame& frame) {
+    const FileFacts& facts = FactsOf(frame);
+    const Module& module = definitions_.modules[frame.module];
+    const std::string symbol = SymbolAt(module, frame.address);
+    std::string function = symbol.starts_with("_Z") ? Demangle(symbol) : symbol;
+    if (function.empty()) function = absl::StrFormat("0x%x", frame.address);
+    return {{.file = facts.shown,
+             .project_file = facts.project_file,
+             .path = module.path,
+             .function = ValidUtf8(function),
+             .native = true},
+            facts.ownership == Ownership::kOwn && IsLibrarySymbol(symbol) ? Ownership::kRuntime : facts.ownership};
+  }
+
+  // Each stack is judged once, from its parent, however deep the recursion.
+  Choice Choose(StackId stack) {
+    std::vector<StackId> unjudged;
+    for (; stack != 0 && !stacks_[stack]; stack = definitions_.stacks[stack].parent) unjudged.push_back(stack);
+    Choice choice = stacks_[stack].value_or(Choice{});
+    for (auto next = unjudged.rbegin(); next != unjudged.rend(); ++next) {
+      const FrameId frame = definitions_.stacks[*next].frame;
+      const Ownership ownership = Know(frame).ownership;
+      if (ownership == Ownership::kOwn) choice = {frame, 0};
+      if (ownership == Ownership::kPackage) choice.package = frame;
+      stacks_[*next] = choice;
+    }
+    return choice;
+  }
+
+  LineText TextOf(const Frame& frame) { return {NameForId(FactsOf(frame).project_file), frame.function, frame.source}; }
+
+  // Which of the lines with the same text this is. Ordered by class first, so that moving a class changes nothing.
+  std::size_t RankAmongIdentical(const Frame& frame) {
+    if (lines_.empty()) {
+      for (const Frame& other : definitions_.frames) {
+        if (other.native || other.source.empty()) continue;
+        const LinePlace place{definitions_.files[other.file], other.line};
+        std::string_view& first_class = lines_[TextOf(other)].try_emplace(place, other.class_name).first->second;
+        first_class = std::min<std::string_view>(first_class, other.class_name);
+      }
+    }
+    const auto& twins = lines_[TextOf(frame)];
+    const LinePlace place{definitions_.files[frame.file], frame.line};
+    const auto mine = std::tie(twins.at(place), place);
+    return static_cast<std::size_t>(std::count_if(
+        twins.begin(), twins.end(), [&](const auto& twin) { return std::tie(twin.second, twin.first) < mine; }));
+  }
+
+  // What a line is, as opposed to where. Without its source, the line number has to stand in.
+  std::string Identity(FrameId id) {
+    const Frame& frame = definitions_.frames[id];
+    const Location& location = Know(id).location;
+    if (frame.native || frame.source.empty()) {
+      return absl::StrCat(location.project_file, "\n", location.function, "\n\n", location.line);
+    }
+    return absl::StrCat(AbslView(NameForId(location.project_file)), "\n", frame.function, "\n", frame.source, "\n",
+                        RankAmongIdentical(frame));
+  }
+
+  const Definitions& definitions_;
+  const OwnCode own_code_;
+  const bool with_source_;
+  const Site unknown_ = Site::Unknown();
+  std::vector<std::optional<FileFacts>> files_;
+  std::vector<std::optional<FileFacts>> modules_;
+  std::vector<std::unique_ptr<KnownFrame>> frames_;
+  std::vector<std::optional<Choice>> stacks_;
+  std::map<LineText, std::map<LinePlace, std::string_view>> lines_;  // to the first class seen at each place
+  std::map<std::pair<FrameId, FrameId>, const Site*> by_frames_;
+  std::map<std::string, Site> by_id_;
+  std::map<const Site*, FrameId> frame_of_site_;
+};
+
+Sites::Sites(const ProcessInfo& info, const Definitions& definitions, const OwnCodeRules& rules, bool with_source)
+    : definitions_(definitions), cache_(std::make_unique<Cache>(info, definitions, rules, with_source)) {}
+
+Sites::~Sites() = default;
+
+const Site& Sites::Of(ContextId context) {
+  const Context& facts = definitions_.contexts[context];
+  return OfStack(facts.stack != 0 ? facts.stack : facts.native);
+}
+
+const Site& Sites::OfStack(StackId stack) { return cache_->SiteOf(stack); }
+
+const Site* Sites::OriginOf(ContextId context) {
+  const StackId origin = definitions_.contexts[context].origin;
+  return origin != 0 ? &OfStack(origin) : nullptr;
+}
+
+const Location& Sites::Locate(FrameId frame) { return cache_->Know(frame).location; }
+
+const std::string& Sites::SourceOf(const Site& site) const { return cache_->SourceOf(site); }
+
+Stack Sites::WholeStack(ContextId context) {
+  const Context& facts = definitions_.contexts[context];
+  const std::vector<FrameId> frames = definitions_.FramesOf(facts.native != 0 ? facts.native : facts.stack);
+  Stack stack{.native_is_earlier = facts.native != 0 && facts.native_is_earlier()};
+  for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame) stack.frames.push_back(Locate(*frame));
+  return stack;
+}
+
+std::string Demangle(const std::string& mangled) {
+  const std::unique_ptr<char, void (*)(void*)> name(abi::__cxa_demangle(mangled.c_str(), nullptr, nullptr, nullptr),
+                                                    std::free);
+  return name != nullptr ? name.get() : mangled;
+}
+
+}  // namespace memtrace

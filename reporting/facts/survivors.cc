@@ -1,0 +1,117 @@
+#include "reporting/facts/survivors.h"
+
+#include <algorithm>
+#include <cstddef>
+
+namespace memtrace {
+namespace {
+
+// Segments and other libraries' device memory are pools, which outlive what they were made for.
+bool IsFollowed(const Block& block) {
+  return block.kind != format::Kind::kSegment && block.kind != format::Kind::kForeign;
+}
+
+Survivors::Life LifeOf(const Block& block, Nanos freed) {
+  return {.born = block.born.time,
+          .freed = freed,
+          .youngest = block.grouped ? std::max(block.youngest, block.born.time) : block.born.time,
+          .bytes = block.size,
+          .count = block.count,
+          .saved_at = block.saved() ? block.saved_at : 0};
+}
+
+void NoteLife(Survivors::Pile& pile, Nanos born, Nanos freed) {
+  if (freed - born <= pile.longest_freed - pile.longest_born) return;
+  pile.longest_born = born;
+  pile.longest_freed = freed;
+}
+
+void ForgetTheDead(Survivors::Pile& pile) {
+  for (const Survivors::Life& life : pile.lives) NoteLife(pile, life.youngest, life.freed);
+  pile.lives.clear();
+}
+
+void NoteLevel(Survivors::Pile& pile, Nanos now) {
+  if (pile.live <= pile.most_live) return;
+  pile.most_live = pile.live;
+  pile.most_live_at = now;
+}
+
+void Lengthen(Survivors::Chain& chain, std::int64_t size, Nanos now) {
+  if (!chain.alive) chain = {.began = now, .first_size = size, .links = -1, .alive = true};
+  chain.latest = now;
+  chain.size = size;
+  ++chain.links;
+}
+
+}  // namespace
+
+inline Survivors::Pile& Survivors::PileOf(ContextId context) {
+  const std::uint32_t known = pile_of_context_.Get(context);
+  return piles_[known != 0 ? known : AddPile(context)];
+}
+
+std::uint32_t Survivors::AddPile(ContextId context) {
+  const Context& shared = state_.context(context);
+  const auto [entry, added] = pile_of_key_.try_emplace(
+      std::tuple(roles_.Of(context).stack, shared.origin, shared.device, shared.kind), piles_.size());
+  if (added) piles_.push_back({.context = context});
+  return pile_of_context_[context] = entry->second;
+}
+
+void Survivors::OnPreamble(const Preamble& preamble) {
+  if (closed_) return;
+  std::vector<Nanos> oldest_before;
+  for (Pile& pile : piles_) {
+    oldest_before.push_back(pile.oldest_at_preamble);
+    pile.oldest_at_preamble = kNever;
+    pile.live = 0;
+  }
+  state_.ForEachLive([&](const Block& block) {
+    if (!IsFollowed(block)) return;
+    Pile& pile = PileOf(block.context);
+    pile.live += block.count;
+    pile.oldest_at_preamble = std::min(pile.oldest_at_preamble, block.born.time);
+    if (preamble.gap != nullptr && block.born.time > preamble.gap->begin) ForgetTheDead(pile);
+  });
+  // Ages in a preamble are rounded, so the same block's birth moves a little from one to the next.
+  constexpr Nanos kRounding = 2'000;
+  for (std::size_t i = 0; i < piles_.size(); ++i) {
+    Pile& pile = piles_[i];
+    NoteLevel(pile, state_.now.time);
+    // The oldest block went unseen, but it lived at least until the preamble before.
+    if (preamble.gap != nullptr && i < oldest_before.size() && oldest_before[i] != kNever &&
+        oldest_before[i] + kRounding < pile.oldest_at_preamble) {
+      NoteLife(pile, oldest_before[i], previous_preamble_);
+    }
+  }
+  previous_preamble_ = state_.now.time;
+}
+
+void Survivors::OnAlloc(const Block& block) {
+  if (closed_ || !IsFollowed(block)) return;
+  Pile& pile = PileOf(block.context);
+  ForgetTheDead(pile);
+  if (block.size > pile.chain.size) Lengthen(pile.chain, block.size, state_.now.time);
+  ++pile.live;
+  NoteLevel(pile, state_.now.time);
+}
+
+void Survivors::OnFree(const Block& block) {
+  if (closed_ || !IsFollowed(block)) return;
+  Pile& pile = PileOf(block.context);
+  if (block.size == pile.chain.size) pile.chain.alive = false;
+  pile.live -= block.count;
+  pile.lives.push_back(LifeOf(block, state_.now.time));
+}
+
+std::vector<Survivors::Pile> Survivors::Piles() {
+  if (closed_) return *closed_;
+  std::vector<Pile> piles = piles_;
+  state_.ForEachLive([&](const Block& block) {
+    if (IsFollowed(block)) piles[pile_of_context_.Get(block.context)].lives.push_back(LifeOf(block, kNever));
+  });
+  return piles;
+}
+
+}  // namespace memtrace

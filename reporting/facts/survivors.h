@@ -1,0 +1,82 @@
+// Remembers, for each stack, which of its blocks were alive when it last allocated.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <tuple>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "reporting/facts/code_roles.h"
+#include "reporting/replay/observer.h"
+#include "reporting/replay/process_state.h"
+
+namespace memtrace {
+
+// A leak must be judged at the end of its loop, which is known only later, when a return or the interpreter's shutdown
+// may have freed everything. A stack in a loop allocates for the last time in that loop, so it is enough to keep the
+// blocks that it has lost since its latest allocation.
+class Survivors final : public Observer {
+ public:
+  static constexpr Nanos kNever = std::numeric_limits<Nanos>::max();
+
+  struct Life {
+    Nanos born = 0;
+    Nanos freed = kNever;
+    Nanos youngest = 0;  // differs from `born` for a group
+    std::int64_t bytes = 0;
+    std::int64_t count = 1;
+    ContextId saved_at = 0;
+  };
+
+  // A stack's largest block, for as long as each is replaced by a larger one while it is still alive.
+  struct Chain {
+    Nanos began = 0;
+    Nanos latest = 0;
+    std::int64_t first_size = 0;
+    std::int64_t size = 0;
+    std::int64_t links = 0;
+    bool alive = false;
+  };
+
+  // The blocks of one stack, forward origin, device and kind.
+  struct Pile {
+    ContextId context = 0;  // any of theirs
+    std::vector<Life> lives;
+    // The longest life among the blocks that are no longer in `lives`.
+    Nanos longest_born = 0;
+    Nanos longest_freed = 0;
+    std::int64_t live = 0;
+    std::int64_t most_live = 0;
+    Nanos most_live_at = 0;
+    Nanos oldest_at_preamble = kNever;
+    Chain chain;
+  };
+
+  Survivors(const ProcessState& state, CodeRoles& roles) : state_(state), roles_(roles), piles_(1) {}
+
+  void OnPreamble(const Preamble& preamble) override;
+  void OnAlloc(const Block& block) override;
+  void OnFree(const Block& block) override;
+  void OnShutdown() override {
+    if (!closed_) closed_ = Piles();
+  }
+
+  // With the blocks that are alive now, or were when Python began to shut down.
+  std::vector<Pile> Piles();
+
+ private:
+  Pile& PileOf(ContextId context);
+  std::uint32_t AddPile(ContextId context);
+
+  const ProcessState& state_;
+  CodeRoles& roles_;
+  std::optional<std::vector<Pile>> closed_;  // the piles at shutdown; later events change nothing
+  Nanos previous_preamble_ = 0;
+  std::vector<Pile> piles_;
+  SideTable<std::uint32_t> pile_of_context_;
+  absl::flat_hash_map<std::tuple<StackId, StackId, int, format::Kind>, std::uint32_t> pile_of_key_;
+};
+
+}  // namespace memtrace

@@ -1,0 +1,97 @@
+// What the gate has to say besides its figures: why it cannot judge a run, and what it leaves out. The sentences are in
+// wording/remarks.cc.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "reporting/model/report.h"
+
+namespace memtrace::gate {
+
+// What a peak belongs to: a process, a region, or with neither the whole run.
+struct Subject {
+  std::optional<std::string> region;
+  std::string process;  // "main", "rank 3", "prepare.py", "workers": no pid, so the same in every run
+  std::string device;
+
+  // "rank 3, cuda:0".
+  [[nodiscard]] std::string Label() const;
+  // Processes before regions, and rank 2 before rank 10.
+  bool operator<(const Subject& other) const;
+};
+
+// An OOM or a leak. Of one that a baseline accepts, only the place is known.
+struct Incident {
+  std::string device;
+  Site site;
+  std::variant<std::monostate, Oom, Finding> what;
+};
+
+namespace remark {
+
+enum class Plain : std::uint8_t {
+  kNoLimit,
+  kNoProcessInBaseline,
+  kNoAllocation,
+  kNoRegion,
+  kRegionsDropped,
+  kRegionsNotGated,
+  kRegionsAreLowerBounds,
+  kLinesOfTestsDropped
+};
+
+struct Incomplete {
+  std::vector<Problem> problems;
+};
+struct ProcessFailed {
+  std::string process;
+  std::optional<std::int64_t> status;
+};
+struct EnvironmentDiffers {
+  bool threads = false;  // or else torch's version
+  std::string before, after;
+};
+struct WorkersNotGated {
+  std::int64_t workers = 0, highest_bytes = 0;
+  std::string device;
+};
+struct ReceivedNotGated {
+  std::int64_t bytes = 0;
+  std::string process;
+};
+struct Subjects {
+  enum class Are : std::uint8_t { kCapped, kAbsent, kIncomparable, kNew, kLower };
+  Are are = Are::kNew;
+  std::vector<Subject> subjects;
+};
+struct IdleLimit {
+  std::string limit, device;
+  bool reserved = false;
+};
+struct Incidents {
+  bool accepted = false;  // by --update; or else there is no baseline to hold them to
+  std::vector<Incident> incidents;
+};
+struct BaselineFile {
+  std::string path;
+  bool written = false;
+};
+
+}  // namespace remark
+
+struct Remark {
+  enum class Side : std::uint8_t { kOnly, kOld, kNew };
+
+  // A Finding is one that is shown and not gated, and Quoted is an error's message.
+  std::variant<Quoted, Problem, PeakCaveat, Finding, remark::Plain, remark::Incomplete, remark::ProcessFailed,
+               remark::EnvironmentDiffers, remark::WorkersNotGated, remark::ReceivedNotGated, remark::Subjects,
+               remark::IdleLimit, remark::Incidents, remark::BaselineFile>
+      what;
+  Side side = Side::kOnly;
+};
+
+}  // namespace memtrace::gate

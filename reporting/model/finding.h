@@ -1,0 +1,122 @@
+// What the analyses conclude: a kind, a cause and figures. The sentences are in wording/findings.cc.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "format/trace_format.h"
+#include "reporting/model/site.h"
+
+namespace memtrace {
+
+enum class FindingKind : std::uint8_t { kLeak, kOutsideTensors, kPeak, kRankDiffers };
+inline constexpr std::array<const char*, 4> kFindingKindNames = {"leak", "outside_tensors", "peak", "rank_differs"};
+
+// Tells findings of one kind apart.
+enum class Cause : std::uint8_t {
+  kNone,
+  kKeptGraph,
+  // Of a peak that could be lower.
+  kNoGrad,
+  kOptimizerTemporaries,
+  kCheckpointLoad,
+  kActivationCheckpointing,
+  // Of growth outside tensors.
+  kHeap,
+  kOutsideMalloc,
+  kAnonymous,
+  kShared,
+  kKeptByMalloc,
+  kCopiedPages,
+};
+inline constexpr std::array<const char*, 12> kCauseNames = {
+    "",     "kept_graph", "no_grad", "optimizer_temporaries", "checkpoint_load", "activation_checkpointing", "heap",
+    "rest", "anonymous",  "shared",  "kept_by_malloc",        "copied_pages"};
+
+// Words that come from elsewhere, such as a saved report or the library. They are shown and never interpreted.
+struct Quoted {
+  std::string text;
+  bool operator==(const Quoted&) const = default;
+};
+
+// What keeps an autograd graph from step to step.
+enum class GraphKeeper : std::uint8_t {
+  kSameAsAbove,        // an earlier finding explains this graph
+  kBackwardAfterLoop,  // backward runs only once the loop is over
+  kExtended,           // Finding::extended_at carries it on
+  kRetained,           // Leak::retaining_call is told not to free it
+  kStoredResult,       // none of those was seen, so something holds one of its results
+};
+
+// Blocks of one site that pile up with a loop's steps.
+struct Leak {
+  format::Kind blocks_are = format::Kind::kOwned;
+  std::int64_t kept_bytes = 0;
+  std::int64_t kept_blocks = 0;
+  std::int64_t peak_bytes = 0;  // of the gauge that counts such blocks
+  std::int64_t steps = 0;
+  std::int64_t period = 1;  // steps from one addition to the next
+  bool in_main_loop = true;
+  bool lengthens = false;      // it is one tensor, which a longer one replaces
+  std::optional<Site> origin;  // the forward line, for blocks made in backward
+  // For Cause::kKeptGraph.
+  GraphKeeper keeper = GraphKeeper::kStoredResult;
+  std::optional<Site> retaining_call;
+  bool loop_calls_backward = true;
+};
+
+// Memory that grows with the steps and is not tensor storage.
+struct OutsideGrowth {
+  std::int64_t grown_bytes = 0;
+  std::optional<std::int64_t> site_bytes;  // what heap samples put at the finding's site
+  bool sampling_would_place_it = false;
+};
+
+// A part of the peak that a change to the program would remove.
+struct Saving {
+  std::int64_t part_bytes = 0;
+  std::int64_t peak_bytes = 0;
+  std::int64_t saving_bytes = 0;
+  bool can_fuse = false;      // the optimizer takes fused=True
+  bool uses_foreach = false;  // it updates all parameters at once
+};
+
+// A rank whose peak stands out from the others'.
+struct RankDifference {
+  std::int64_t rank = 0;
+  std::int64_t peak_bytes = 0;
+  std::int64_t median_peak_bytes = 0;
+  std::int64_t site_bytes = 0;  // how much of the difference is at the finding's site
+  std::int64_t ranks_alike = 0;
+  std::string only_other_rank;  // its label, if the job has just two
+};
+
+// How long growth can go on.
+struct Forecast {
+  enum class Room : std::uint8_t { kCard, kLimit, kHost };
+
+  Room room = Room::kHost;
+  std::int64_t capacity_bytes = 0;
+  std::int64_t steps_left = 0;
+};
+
+struct Finding {
+  FindingKind kind = FindingKind::kLeak;
+  Cause cause = Cause::kNone;
+  std::variant<Quoted, Leak, OutsideGrowth, Saving, RankDifference> figures;
+  std::string device;  // empty if it concerns none
+  std::optional<Site> site;
+  std::optional<Site> extended_at;  // the line that carries a kept graph from step to step
+  std::optional<std::int64_t> bytes_per_step;
+  std::optional<Forecast> forecast;
+  bool in_worker = false;
+  double importance = 0;               // the report lists the highest first
+  std::vector<std::size_t> processes;  // into Report::processes: those that have this finding
+};
+
+}  // namespace memtrace

@@ -1,0 +1,49 @@
+// What a trace's header says of its process. docs/trace-format.md describes each field.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "reporting/model/time.h"
+
+namespace memtrace {
+
+// Text that the trace leaves null is empty here.
+struct ProcessInfo {
+  std::string id;
+  std::string run;
+  std::string launch;
+  std::string host;
+  std::string boot;
+  std::int64_t pid = 0;
+  std::int64_t parent_pid = 0;
+  std::int64_t start_ticks = 0;
+  bool forked = false;
+  bool worker = false;
+  std::optional<std::int64_t> rank;
+  std::optional<std::int64_t> local_rank;
+  std::optional<std::int64_t> world_size;
+  std::int64_t restart = 0;
+  std::vector<std::string> command;
+  std::string folder;
+  std::string python;
+  std::string python_prefix;
+  std::string torch;
+  std::string torch_folder;
+  std::string memtrace;
+  Nanos start_time = 0;
+  Nanos start_unix = 0;  // CLOCK_REALTIME at start_time
+  std::string writer;
+
+  struct Settings {
+    std::string native;
+    std::optional<std::int64_t> limit;
+    std::optional<std::int64_t> max_size;
+    bool heap = false;
+    std::string fill;
+  } settings;
+};
+
+}  // namespace memtrace

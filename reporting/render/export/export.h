@@ -1,0 +1,55 @@
+// The formats that other viewers read. To add one, write its file and list it in export_command.cc.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "reporting/analyses/build_report.h"
+#include "reporting/util/files.h"
+
+namespace memtrace {
+
+enum class ExportMoment : std::uint8_t { kPeak, kOom, kEnd };
+
+// What the user chose.
+struct ExportChoice {
+  std::optional<std::string> device;
+  std::optional<ExportMoment> at;
+  std::optional<StepRange> steps;
+  std::int64_t min_size = 0;
+};
+
+struct ExportJob : ExportChoice {
+  const Report& report;
+  const Histories& histories;
+  const ReportOptions& options;
+  std::vector<std::size_t> processes;  // all unless the user chose; never empty
+
+  [[nodiscard]] Sites SitesOf(const History& history) const {
+    return {history.info, history.definitions, options.own_code, options.with_source};
+  }
+};
+
+// Each gives a sentence on what it wrote. The first needs the history of every chosen process, the second that of the
+// focus, and the last a report with stacks.
+absl::StatusOr<std::string> ExportPerfetto(const ExportJob& job, OutputFile& out);
+absl::StatusOr<std::string> ExportSnapshot(const ExportJob& job, OutputFile& out);
+absl::StatusOr<std::string> ExportFolded(const ExportJob& job, OutputFile& out);
+
+// For the formats that hold one device of one process: a main process before a worker, a card before the CPU, then the
+// highest peak.
+struct ExportFocus {
+  Histories::Interest interest{};  // all zeros if the process has nothing that fits the choice
+  std::size_t process = 0;
+  const DeviceUsage* device = nullptr;
+  const Oom* oom = nullptr;  // with ExportMoment::kOom, the latest there whose blocks are known
+};
+
+ExportFocus FocusIn(const ProcessReport& process, const ExportChoice& choice);
+absl::StatusOr<ExportFocus> ChooseFocus(const ExportJob& job);
+
+}  // namespace memtrace

@@ -1,0 +1,91 @@
+// Folded stacks, for flamegraph.pl and speedscope: `outer;inner BYTES` on each line.
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "reporting/render/export/export.h"
+#include "reporting/util/status.h"
+#include "reporting/util/text.h"
+
+namespace memtrace {
+namespace {
+
+using Lines = std::map<std::string, std::int64_t>;
+
+// The format has no escapes: a semicolon ends a frame and a newline a stack.
+std::string FrameName(const Location& frame) {
+  const std::string name = frame.function.empty() ? frame.Label()
+                           : frame.native         ? absl::StrCat(frame.function, " (", frame.file, ")")
+                                                  : absl::StrCat(frame.function, " (", frame.Label(), ")");
+  return absl::StrReplaceAll(TerminalSafe(name), {{";", ","}});
+}
+
+// Only some blocks have C++ frames, which would split a line's bytes. They stay where there are no others.
+void AddStack(const Stack& stack, std::int64_t bytes, Lines& lines) {
+  const bool python = std::any_of(stack.frames.begin(), stack.frames.end(), [](const auto& f) { return !f.native; });
+  std::vector<std::string> names;
+  for (const Location& frame : stack.frames) {
+    if (!python || !frame.native) names.push_back(FrameName(frame));
+  }
+  lines[names.empty() ? Site::Unknown().file : absl::StrJoin(names, ";")] += bytes;
+}
+
+Lines LinesOf(const Holding& holding) {
+  Lines lines;
+  for (const SiteUsage& usage : holding.sites) {
+    std::int64_t rest = usage.bytes;
+    for (const StackUsage& part : usage.stacks) {
+      AddStack(part.stack, part.bytes, lines);
+      rest -= part.bytes;
+    }
+    if (rest > 0) lines[FrameName(usage.site)] += rest;
+  }
+  return lines;
+}
+
+// The peak that the report's summary gives for the focus's kind of device.
+const DeviceUsage* RunDevice(const ExportJob& job, const ExportFocus& focus) {
+  const DeviceUsage* best = nullptr;
+  for (const DeviceUsage& device : job.report.devices) {
+    const bool fits = job.device
+                          ? device.name == *job.device
+                          : (device.device == format::kCpuDevice) == (focus.device->device == format::kCpuDevice);
+    if (fits && (best == nullptr || device.peak.bytes > best->peak.bytes)) best = &device;
+  }
+  return best;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> ExportFolded(const ExportJob& job, OutputFile& out) {
+  MEMTRACE_ASSIGN_OR_RETURN(const ExportFocus focus, ChooseFocus(job));
+  std::string where = absl::StrCat(focus.device->name, " of ", job.report.processes[focus.process].Label());
+  const char* when = "the peak";
+  Lines lines;
+  if (job.at == ExportMoment::kEnd) {
+    when = "the end";
+    lines = LinesOf(focus.device->at_end);
+  } else if (focus.oom != nullptr) {
+    when = "the last OOM";
+    lines = LinesOf(*focus.oom->live);
+  } else if (const DeviceUsage* whole = RunDevice(job, focus);
+             whole != nullptr && job.processes.size() == job.report.processes.size()) {
+    where = whole->name;
+    lines = LinesOf(whole->peak);
+  } else {
+    lines = LinesOf(focus.device->peak);
+  }
+  std::int64_t total = 0;
+  for (const auto& [stack, bytes] : lines) {
+    if (bytes > 0) out.Write(absl::StrCat(stack, " ", bytes, "\n"));
+    total += bytes;
+  }
+  return absl::StrCat("the ", FormatBytes(total), " alive on ", where, " at ", when);
+}
+
+}  // namespace memtrace

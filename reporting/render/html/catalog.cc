@@ -1,0 +1,60 @@
+#include "reporting/render/html/catalog.h"
+
+namespace memtrace {
+
+int Catalog::FrameIndex(const Location& location) {
+  return frames_.IndexOf(
+      {location.file, location.line, location.QualifiedFunction(), location.source, location.own, location.native});
+}
+
+int Catalog::SiteIndex(const Site& site) {
+  return sites_.IndexOf({site.id, FrameIndex(site), site.via ? FrameIndex(*site.via) : -1});
+}
+
+int Catalog::HolderIndex(const Site& site) {
+  const int unclassified = kCategoryNames.size();
+  return holders_.IndexOf({SiteIndex(site), stacks_.IndexOf({-1, FrameIndex(site)}), -1, unclassified, 0});
+}
+
+int Catalog::Process::StackIndex(StackId stack) {
+  const std::vector<StackNode>& nodes = sites_.definitions().stacks;
+  std::vector<StackId> unlisted;
+  for (StackId id = stack; id != 0 && stacks_[id] == 0; id = nodes[id].parent) unlisted.push_back(id);
+  for (auto id = unlisted.rbegin(); id != unlisted.rend(); ++id) {
+    const auto [parent, frame] = nodes[*id];
+    if (frames_[frame] == 0) frames_[frame] = 1 + catalog_.FrameIndex(sites_.Locate(frame));
+    const int index = catalog_.stacks_.IndexOf({stacks_[parent] - 1, frames_[frame] - 1});
+    stacks_[*id] = 1 + index;
+  }
+  return stacks_[stack] - 1;
+}
+
+int Catalog::Process::HolderIndex(Holder holder) {
+  const auto [entry, added] = holders_.try_emplace(holder);
+  if (added) {
+    const Context& context = sites_.definitions().contexts[holder.context];
+    entry->second = catalog_.holders_.IndexOf({catalog_.SiteIndex(sites_.Of(holder.context)),
+                                               StackIndex(context.native != 0 ? context.native : context.stack),
+                                               StackIndex(context.origin), static_cast<int>(holder.category),
+                                               context.native != 0 && context.native_is_earlier() ? 1 : 0});
+  }
+  return entry->second;
+}
+
+void Catalog::WriteTo(Json& run) const {
+  run["categories"] = kCategoryNames;
+  run["categories"].push_back("unclassified");
+  run["frames"] = frames_.items;
+  run["sites"] = sites_.items;
+  run["holders"] = holders_.items;
+  // A parent is most often the stack just before, which packs well.
+  std::vector<int> parents;
+  std::vector<int> frames;
+  for (const auto& [parent, frame] : stacks_.items) {
+    parents.push_back(static_cast<int>(parents.size()) - parent);
+    frames.push_back(frame);
+  }
+  run["stacks"] = {{"parent_distance", parents}, {"frame", frames}};
+}
+
+}  // namespace memtrace

@@ -1,0 +1,65 @@
+#include "reporting/render/html/summary.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "reporting/util/text.h"
+#include "reporting/wording/findings.h"
+#include "reporting/wording/ooms.h"
+#include "reporting/wording/run.h"
+
+namespace memtrace {
+namespace {
+
+constexpr std::size_t kPlainRows = 20;
+constexpr std::size_t kPlainWidth = 110;
+
+}  // namespace
+
+std::vector<Statement> Statements(const Report& report) {
+  std::vector<Statement> statements;
+  for (const auto& [process, oom, times] : OomPlaces(report)) {
+    const std::string message =
+        absl::StrCat(Sentence(*oom, report.processes.size() > 1 ? report.processes[process].Label() : ""),
+                     oom->cuda ? " " + AdviseOn(*oom) : "",
+                     times > 1 ? " That line ran out " + Counted(times - 1, "more time") + "." : "");
+    statements.push_back({"oom", message, &oom->site, {process}, oom});
+  }
+  std::ranges::stable_sort(statements, std::greater(), [](const Statement& statement) { return statement.oom->time; });
+  for (const Finding& finding : report.findings) {
+    statements.push_back({NameIn(kFindingKindNames, finding.kind), Sentence(finding),
+                          finding.site ? &*finding.site : nullptr, finding.processes});
+  }
+  std::vector<const DeviceUsage*> devices;
+  for (const DeviceUsage& device : report.devices) {
+    if (!device.peak.sites.empty()) devices.push_back(&device);
+  }
+  std::stable_sort(devices.begin(), devices.end(),
+                   [](const auto* a, const auto* b) { return a->peak.bytes > b->peak.bytes; });
+  for (const DeviceUsage* device : devices)
+    statements.push_back({"device", PeakSentence(*device), &device->peak.sites.front().site});
+  return statements;
+}
+
+std::string PlainSummary(const Report& report) {
+  std::string text;
+  const auto paragraph = [&](const std::string& words) {
+    absl::StrAppend(&text, Wrap(TerminalSafe(words), kPlainWidth, 0), "\n\n");
+  };
+  for (const std::string& problem : Sentences(report.problems)) paragraph(problem);
+  for (const Statement& statement : Statements(report)) paragraph(statement.message);
+  for (const DeviceUsage& device : report.devices) {
+    absl::StrAppend(&text, device.name, ": ", FormatCount(device.peak.bytes), " bytes at the peak\n");
+    for (std::size_t i = 0; i < std::min(kPlainRows, device.peak.sites.size()); ++i) {
+      const SiteUsage& usage = device.peak.sites[i];
+      absl::StrAppendFormat(&text, "%12s  %-32s  %s\n", FormatBytes(usage.bytes),
+                            TerminalSafe(usage.site.LabelWithVia()), TerminalSafe(usage.site.source));
+    }
+    text += '\n';
+  }
+  return text;
+}
+
+}  // namespace memtrace

@@ -1,0 +1,113 @@
+#include "reporting/render/html/timeline.h"
+
+#include <algorithm>
+#include <tuple>
+
+namespace memtrace {
+namespace {
+
+// A block that outlives a whole exact stretch is listed only if it is tall enough to be seen: this share of the peak.
+constexpr std::int64_t kLargePerPeak = 1000;
+
+}  // namespace
+
+Timeline::Timeline(std::vector<Moment> moments, std::size_t most_changes)
+    : moments_(std::move(moments)), most_changes_(most_changes), large_left_(most_changes / 8) {
+  for (const Moment& moment : moments_) large_ = std::max(large_, moment.level / kLargePerPeak);
+  Index();
+}
+
+void Timeline::Index() {
+  ticks_.clear();
+  exact_before_.assign(1, 0);
+  for (const Moment& moment : moments_) {
+    ticks_.push_back(moment.at.tick);
+    exact_before_.push_back(exact_before_.back() + (moment.kind == Moment::Kind::kExact ? 1 : 0));
+  }
+}
+
+std::uint32_t Timeline::FirstFrom(std::int64_t tick) const {
+  return static_cast<std::uint32_t>(std::lower_bound(ticks_.begin(), ticks_.end(), tick) - ticks_.begin());
+}
+
+bool Timeline::IsExactAt(std::uint32_t moment, std::int64_t tick) const {
+  return moment < moments_.size() && ticks_[moment] == tick && moments_[moment].kind == Moment::Kind::kExact;
+}
+
+void Timeline::Add(const Lifetime& lifetime, std::int64_t end_tick) {
+  const std::uint32_t from = FirstFrom(lifetime.since.tick);
+  if (from == ticks_.size() || ticks_[from] >= end_tick) return;
+  const std::uint32_t to = FirstFrom(end_tick);
+  const Block& block = lifetime.block;
+  const Holder holder{block.context, lifetime.category};
+  if (!block.grouped) {
+    bool single = IsExactAt(from, lifetime.since.tick) || IsExactAt(to, end_tick);
+    if (!single && block.size >= large_ && exact_before_[to] > exact_before_[from] && large_left_ > 0) {
+      --large_left_;
+      single = true;
+    }
+    if (single) {
+      blocks_.push_back({from, to, holder, block.size, block.born.time});
+      return;
+    }
+  }
+  AddChange(from, holder, {block.size, block.count});
+  AddChange(to, holder, {-block.size, -block.count});
+  if (changes_.size() > most_changes_) Thin();
+}
+
+void Timeline::AddChange(std::uint32_t moment, Holder holder, Sum sum) {
+  if (moment == moments_.size()) return;
+  const auto entry = changes_.try_emplace({moment, holder}).first;
+  entry->second.bytes += sum.bytes;
+  entry->second.count += sum.count;
+  if (entry->second.bytes == 0 && entry->second.count == 0) changes_.erase(entry);
+}
+
+void Timeline::Thin() {
+  const auto loose = [&](std::size_t i) {
+    return i < moments_.size() && moments_[i].kind == Moment::Kind::kHighest && !moments_[i].oom;
+  };
+  // What changed at a dropped moment has changed by the next one that is kept.
+  std::vector<std::uint32_t> next_kept;
+  std::vector<Moment> kept;
+  for (std::size_t i = 0; i < moments_.size(); ++i) {
+    next_kept.push_back(static_cast<std::uint32_t>(kept.size()));
+    kept.push_back(moments_[i]);
+    if (!loose(i) || !loose(i + 1)) continue;
+    const Moment& second = moments_[++i];
+    const bool higher = second.level > kept.back().level;
+    next_kept.push_back(static_cast<std::uint32_t>(kept.size() - (higher ? 1 : 0)));
+    if (higher) kept.back() = {kept.back().start, second.at, second.level};
+  }
+  next_kept.push_back(static_cast<std::uint32_t>(kept.size()));
+  if (kept.size() == moments_.size()) {
+    most_changes_ *= 2;  // the moments that must stay need this many
+    return;
+  }
+  moments_ = std::move(kept);
+  Index();
+  for (SingleBlock& block : blocks_) {
+    block.from = next_kept[block.from];
+    block.to = next_kept[block.to];
+  }
+  for (const auto& [key, sum] : std::exchange(changes_, {})) AddChange(next_kept[key.first], key.second, sum);
+}
+
+std::vector<Timeline::SingleBlock> Timeline::SortedBlocks() const {
+  std::vector<SingleBlock> blocks = blocks_;
+  std::erase_if(blocks, [](const SingleBlock& block) { return block.from == block.to; });
+  std::stable_sort(blocks.begin(), blocks.end(), [](const auto& a, const auto& b) { return a.from < b.from; });
+  return blocks;
+}
+
+std::vector<Timeline::Change> Timeline::SortedChanges() const {
+  std::vector<Change> changes;
+  for (const auto& [key, sum] : changes_) changes.push_back({key.first, key.second, sum.bytes, sum.count});
+  std::sort(changes.begin(), changes.end(), [](const Change& a, const Change& b) {
+    return std::tie(a.moment, a.holder) < std::tie(b.moment, b.holder);
+  });
+  return changes;
+}
+
+}  // namespace memtrace

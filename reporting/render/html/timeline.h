@@ -1,0 +1,82 @@
+// What was alive at each moment of one device's timeline, made from the lifetimes of its blocks.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "reporting/facts/history.h"
+#include "reporting/model/report.h"
+#include "reporting/render/html/moment_chooser.h"
+
+namespace memtrace {
+
+// What the page tells blocks apart by.
+struct Holder {
+  ContextId context = 0;
+  Category category = Category::kOther;
+
+  auto operator<=>(const Holder&) const = default;
+  template <typename Hash>
+  friend Hash AbslHashValue(Hash hash, const Holder& holder) {
+    return Hash::combine(std::move(hash), holder.context, holder.category);
+  }
+};
+
+// Single blocks and summed changes together give the exact bytes and count of every holder at every moment.
+// Its memory follows the moments and `most_changes`, not the lifetimes that are added.
+class Timeline {
+ public:
+  // Alive at the moments from `from` up to, but without, `to`.
+  struct SingleBlock {
+    std::uint32_t from = 0;
+    std::uint32_t to = 0;
+    Holder holder;
+    std::int64_t bytes = 0;
+    Nanos born = 0;
+  };
+  // From the moment before to this one.
+  struct Change {
+    std::uint32_t moment = 0;
+    Holder holder;
+    std::int64_t bytes = 0;
+    std::int64_t count = 0;
+  };
+
+  // Past `most_changes`, the lower of each two neighbouring summary moments is dropped.
+  Timeline(std::vector<Moment> moments, std::size_t most_changes);
+
+  // A lifetime comes once it is over, as only then its category is known. `end_tick` is the first without it.
+  void Add(const Lifetime& lifetime, std::int64_t end_tick);
+
+  // Whether the event at `tick` has a moment of its own.
+  [[nodiscard]] bool Keeps(std::int64_t tick) const { return IsExactAt(FirstFrom(tick), tick); }
+  [[nodiscard]] const std::vector<Moment>& moments() const { return moments_; }
+  [[nodiscard]] std::vector<SingleBlock> SortedBlocks() const;
+  [[nodiscard]] std::vector<Change> SortedChanges() const;
+
+ private:
+  struct Sum {
+    std::int64_t bytes = 0;
+    std::int64_t count = 0;
+  };
+
+  [[nodiscard]] std::uint32_t FirstFrom(std::int64_t tick) const;
+  [[nodiscard]] bool IsExactAt(std::uint32_t moment, std::int64_t tick) const;
+  void AddChange(std::uint32_t moment, Holder holder, Sum sum);
+  void Index();
+  void Thin();
+
+  std::vector<Moment> moments_;
+  std::vector<std::int64_t> ticks_;
+  std::vector<std::uint32_t> exact_before_;  // how many of the moments before each are exact
+  std::int64_t large_ = 0;
+  std::size_t most_changes_;
+  std::size_t large_left_;
+  std::vector<SingleBlock> blocks_;
+  absl::flat_hash_map<std::pair<std::uint32_t, Holder>, Sum> changes_;
+};
+
+}  // namespace memtrace

@@ -1,0 +1,111 @@
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "reporting/render/json/documents.h"
+#include "reporting/render/json/values.h"
+#include "reporting/render/text/comparison.h"
+#include "reporting/wording/comparison.h"
+
+namespace memtrace {
+namespace {
+
+using gate::Comparison, gate::Incident, gate::Outcome, gate::Peak, gate::PeakComparison, gate::SiteChange,
+    gate::Subject, gate::Verdict;
+
+constexpr int kVersion = 1;
+
+Json ChangeJson(const Subject& subject, const SiteChange& change) {
+  Json json = {{"device", subject.device},
+               {"site", SiteToJson(change.site)},
+               {"old_bytes", change.old_bytes},
+               {"new_bytes", change.new_bytes}};
+  if (!subject.process.empty()) json["process"] = subject.process;
+  return json;
+}
+
+// Those of all processes and devices in one list. Regions overlap with processes, so each lists its own.
+Json ChangesJson(const Comparison& comparison) {
+  std::vector<std::pair<const Subject*, const SiteChange*>> changes;
+  for (const PeakComparison& peak : comparison.peaks) {
+    if (peak.subject.region) continue;
+    for (const SiteChange& change : peak.changes) changes.emplace_back(&peak.subject, &change);
+  }
+  std::stable_sort(changes.begin(), changes.end(),
+                   [](const auto& a, const auto& b) { return a.second->growth() > b.second->growth(); });
+  Json list = Json::array();
+  for (const auto& [subject, change] : changes) list.push_back(ChangeJson(*subject, *change));
+  return list;
+}
+
+void AddSide(const std::string& prefix, const std::optional<Peak>& peak, Json& json) {
+  json[prefix + "bytes"] = peak ? Json(peak->bytes) : Json();
+  json[prefix + "allocations"] = peak ? OrNull(peak->allocations) : Json();
+  json[prefix + "phase"] = peak && !peak->phase.empty() ? Json(peak->phase) : Json();
+  if (peak && peak->reserved_bytes) json[prefix + "reserved_bytes"] = *peak->reserved_bytes;
+}
+
+Json PeakJson(const PeakComparison& peak, Outcome outcome) {
+  Json json = Json::object();
+  if (peak.subject.region) json["name"] = *peak.subject.region;
+  if (!peak.subject.process.empty()) json["process"] = peak.subject.process;
+  json["device"] = peak.subject.device;
+  AddSide("old_", peak.before, json);
+  AddSide("new_", peak.after, json);
+  if (outcome != Outcome::kCompared) {
+    json["passed"] = peak.verdict != Verdict::kFailed && peak.verdict != Verdict::kUnjudged;
+    json["verdict"] = NameOf(peak.verdict);
+    json["faults"] = Faults(peak);
+    json["message"] =
+        peak.verdict == Verdict::kFailed ? PeakText(peak, outcome, Terminal(), gate::kDefaultSitesShown) : "";
+  }
+  if (peak.subject.region) {
+    json["changes"] = Json::array();
+    for (const SiteChange& change : peak.changes) json["changes"].push_back(ChangeJson(peak.subject, change));
+  }
+  return json;
+}
+
+Json IncidentsJson(const std::vector<Incident>& incidents) {
+  Json list = Json::array();
+  for (const Incident& incident : incidents) {
+    list.push_back({{"device", incident.device}, {"site", SiteToJson(incident.site)}, {"message", Sentence(incident)}});
+  }
+  return list;
+}
+
+}  // namespace
+
+std::string RenderRecordedRegions(const gate::Measurement& baseline) {
+  Json regions = Json::array();
+  for (const auto& [subject, peak] : baseline.peaks) {
+    if (subject.region)
+      regions.push_back({{"name", *subject.region}, {"device", subject.device}, {"bytes", peak.bytes}});
+  }
+  return DumpJson({{"format", "memtrace-recorded-tests"}, {"version", kVersion}, {"tests", std::move(regions)}});
+}
+
+std::string RenderJson(const Comparison& comparison) {
+  const Outcome outcome = comparison.outcome;
+  Json json = {{"format", outcome == Outcome::kCompared ? "memtrace-diff" : "memtrace-check"}, {"version", kVersion}};
+  if (outcome != Outcome::kCompared) {
+    json["passed"] = outcome == Outcome::kPassed || outcome == Outcome::kUpdated;
+    json["verdict"] = NameOf(outcome);
+    json["reasons"] = Reasons(comparison);
+  }
+  json["notes"] = Notes(comparison);
+  json["same_environment"] = comparison.same_environment;
+  json["peaks"] = Json::array();
+  json["regions"] = Json::array();
+  for (const PeakComparison& peak : comparison.peaks) {
+    json[peak.subject.region ? "regions" : "peaks"].push_back(PeakJson(peak, outcome));
+  }
+  json["new_ooms"] = IncidentsJson(comparison.new_ooms);
+  json["new_leaks"] = IncidentsJson(comparison.new_leaks);
+  json["changes"] = ChangesJson(comparison);
+  return DumpJson(json);
+}
+
+}  // namespace memtrace

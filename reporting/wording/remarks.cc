@@ -1,0 +1,166 @@
+#include "reporting/wording/remarks.h"
+
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <span>
+#include <variant>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "reporting/util/text.h"
+#include "reporting/wording/findings.h"
+#include "reporting/wording/ooms.h"
+#include "reporting/wording/run.h"
+
+namespace memtrace::gate {
+namespace {
+
+constexpr std::size_t kMostNamed = 5;
+
+// "a; b; c; 12 more".
+std::string ListOf(std::vector<std::string> labels) {
+  if (labels.size() > kMostNamed) {
+    const std::size_t more = labels.size() - kMostNamed;
+    labels.resize(kMostNamed);
+    labels.push_back(absl::StrCat(more, " more"));
+  }
+  return absl::StrJoin(labels, "; ");
+}
+
+struct Speaker {
+  std::string flag;  // what --update and --prune start with
+
+  std::string operator()(const Quoted& error) const { return error.text; }
+  std::string operator()(const Problem& problem) const { return memtrace::Sentence(problem); }
+  std::string operator()(const PeakCaveat& caveat) const { return CaveatWords(caveat); }
+  std::string operator()(const Finding& finding) const { return "Not gated: " + memtrace::Sentence(finding); }
+
+  std::string operator()(remark::Plain plain) const {
+    constexpr std::array kSentences = {
+        "No limit was given: use --baseline FILE, --max-peak SIZE or --max-reserved SIZE.",
+        "The baseline holds no process's peak. Record one with --update, or gate regions with --regions-only.",
+        "No allocation was recorded in any main process or rank.",
+        "The run has no region.",
+        "The size cap dropped some passes through the regions. Raise MEMTRACE_MAX_SIZE.",
+        "Not gated: the regions, as the size cap dropped some passes through them. Raise MEMTRACE_MAX_SIZE.",
+        "The size cap dropped some passes through the regions, so their peaks are lower bounds.",
+        "Some tests' lines are no longer in the trace; raise MEMTRACE_MAX_SIZE to record them."};
+    return NameIn(kSentences, plain);
+  }
+  std::string operator()(const remark::Incomplete& trace) const {
+    return absl::StrCat("The trace is incomplete.", trace.problems.empty() ? "" : " ",
+                        absl::StrJoin(memtrace::Sentences(trace.problems), " "));
+  }
+  std::string operator()(const remark::ProcessFailed& failed) const {
+    return absl::StrCat(
+        "The run failed: ", failed.process,
+        failed.status ? absl::StrCat(" exited with status ", *failed.status, ".") : " did not reach its exit.");
+  }
+  std::string operator()(const remark::EnvironmentDiffers& change) const {
+    return absl::StrCat(change.threads ? "The thread count" : "torch's version", " differs: ", change.before,
+                        " before, ", change.after, " now. That alone can change a peak.");
+  }
+  std::string operator()(const remark::WorkersNotGated& left) const {
+    return absl::StrCat("Not gated: ", Counted(left.workers, "worker"), ", the highest at ",
+                        FormatBytes(left.highest_bytes), " on ", left.device, ". --include-workers gates it.");
+  }
+  std::string operator()(const remark::ReceivedNotGated& left) const {
+    return absl::StrCat("Not gated: shared memory received from workers, which adds ", FormatBytes(left.bytes),
+                        " to the peak of ", left.process, ". --include-shared gates it.");
+  }
+  std::string operator()(const remark::Subjects& marked) const {
+    std::vector<std::string> labels;
+    for (const Subject& subject : marked.subjects) labels.push_back(subject.Label());
+    const std::string list = ListOf(labels);
+    const std::string update = flag + "update";
+    const std::string prune = update + " " + flag + "prune";
+    const std::array sentences = {
+        "The size cap dropped some passes through these regions, so they cannot be judged: " + list +
+            ". Raise MEMTRACE_MAX_SIZE, or remove them from the baseline with " + prune + ".",
+        "In the baseline and absent from this run: " + list + ". If that is meant, use " + prune + ".",
+        "The baseline was recorded with other settings of --include-shared or --include-workers: " + list +
+            ". Record it again with " + update + ".",
+        "Not in the baseline, so not compared: " + list + ". Record with " + update + ".",
+        "Clearly under the baseline: " + list + ". Run with " + update + " to lower the baseline."};
+    return NameIn(sentences, marked.are);
+  }
+  std::string operator()(const remark::IdleLimit& idle) const {
+    return absl::StrCat("The limit ", idle.limit, " applies to nothing: the run recorded no ",
+                        idle.reserved ? "reserved memory" : "peak", " on ",
+                        idle.device.empty() ? "any device" : idle.device, ".");
+  }
+  std::string operator()(const remark::Incidents& listed) const {
+    const Incident& first = listed.incidents.front();
+    std::vector<std::string> others;
+    for (const Incident& other : std::span(listed.incidents).subspan(1)) others.push_back(other.site.Label());
+    const char* lead = !listed.accepted                          ? "Not gated without a baseline: "
+                       : std::holds_alternative<Oom>(first.what) ? "An OOM that the baseline will accept: "
+                                                                 : "A leak that the baseline will accept: ";
+    return absl::StrCat(lead, Sentence(first), others.empty() ? "" : " Also at " + ListOf(others) + ".");
+  }
+  std::string operator()(const remark::BaselineFile& file) const {
+    return file.written ? "Wrote " + file.path + ". Commit it." : file.path + " was not written.";
+  }
+};
+
+std::vector<std::string> Say(const std::vector<Remark>& remarks, const Comparison& comparison) {
+  std::vector<std::string> sentences;
+  for (const Remark& remark : remarks) {
+    sentences.push_back(NameIn(std::array{"", "Old run: ", "New run: "}, remark.side) +
+                        std::visit(Speaker{comparison.for_pytest ? "--memtrace-" : "--"}, remark.what));
+  }
+  return sentences;
+}
+
+std::string Sentence(const Fault& fault) {
+  const std::string bytes = FormatBytes(fault.bytes);
+  if (fault.kind == Fault::Kind::kNotInBaseline) return "It is not in the baseline, and its peak is " + bytes + ".";
+  if (fault.kind == Fault::Kind::kRose) {
+    return absl::StrCat("The peak rose from ", FormatBytes(fault.against_bytes), " to ", bytes, ": ",
+                        FormatGrowth(fault.against_bytes, fault.bytes), ", past the tolerance of ", fault.rule, ".");
+  }
+  return absl::StrCat(fault.kind == Fault::Kind::kOverLimit ? "The peak is " : "Reserved memory is ", bytes,
+                      ", which is ", FormatBytes(fault.bytes - fault.against_bytes), " over the limit of ", fault.rule,
+                      ".");
+}
+
+}  // namespace
+
+std::vector<std::string> Reasons(const Comparison& comparison) { return Say(comparison.reasons, comparison); }
+std::vector<std::string> Notes(const Comparison& comparison) { return Say(comparison.notes, comparison); }
+
+std::string Sentence(const Incident& incident) {
+  if (const auto* oom = std::get_if<Oom>(&incident.what)) return memtrace::Sentence(*oom);
+  const auto* finding = std::get_if<Finding>(&incident.what);
+  return finding != nullptr ? memtrace::Sentence(*finding) : "";
+}
+
+std::vector<std::string> Faults(const PeakComparison& peak) {
+  std::vector<std::string> sentences;
+  for (const Fault& fault : peak.faults) sentences.push_back(Sentence(fault));
+  return sentences;
+}
+
+std::vector<std::string> Sentences(const PeakComparison& peak) {
+  std::vector<std::string> sentences = Faults(peak);
+  if (!peak.changed_phase()) return sentences;
+  const std::string& before = peak.before->phase;
+  const std::string& after = peak.after->phase;
+  sentences.push_back(before.empty() ? "The peak moved into the " + after + " phase of the step."
+                      : after.empty()
+                          ? "The peak moved out of the " + before + " phase of the step."
+                          : "The peak moved to another phase of the step: from " + before + " to " + after + ".");
+  return sentences;
+}
+
+std::string FormatGrowth(std::int64_t old_bytes, std::int64_t new_bytes) {
+  const std::int64_t growth = new_bytes - old_bytes;
+  if (growth == 0 || old_bytes == 0) return FormatBytesChange(growth);
+  const double percent = 100 * static_cast<double>(growth) / static_cast<double>(old_bytes);
+  if (std::abs(percent) < 0.005) return absl::StrCat(FormatBytesChange(growth), " (<0.01%)");
+  return absl::StrFormat("%s (%+.*f%%)", FormatBytesChange(growth), std::abs(percent) < 10 ? 2 : 0, percent);
+}
+
+}  // namespace memtrace::gate

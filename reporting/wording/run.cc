@@ -1,0 +1,138 @@
+#include "reporting/wording/run.h"
+
+#include <array>
+#include <variant>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "reporting/util/text.h"
+
+namespace memtrace {
+namespace {
+
+std::string Words(const Quoted& quoted) { return quoted.text; }
+std::string Words(const problem::UnreadableFile& file) { return file.error + "."; }
+
+std::string Words(const problem::InProcesses& shared) {
+  std::string who = shared.others == 0 ? shared.first
+                                       : absl::StrCat("each of ", shared.first, " and ",
+                                                      Counted(shared.others, "other process", "other processes"));
+  who[0] = absl::ascii_toupper(static_cast<unsigned char>(who[0]));
+  if (const auto* ending = std::get_if<problem::NoExit>(&shared.what)) {
+    const std::array<std::string, 4> ways = {
+        " is still running, so it did not reach its exit yet.",
+        absl::StrCat(" did not reach its exit: it left by _exit(", ending->status, ")."),
+        " did not reach its exit: a signal ended it as Python shut down, as after Ctrl-C.",
+        " did not reach its exit: it was killed, it crashed, or it is still running elsewhere."};
+    return who + NameIn(ways, ending->way);
+  }
+  const auto* file = std::get_if<problem::DamagedFile>(&shared.what);
+  return (shared.only_process ? "" : who + ": ") +
+         (file == nullptr ? std::get<Quoted>(shared.what).text
+                          : absl::StrCat(file->name, file->cut_short ? " is cut short (" : " is damaged (", file->fault,
+                                         "), and was read up to there."));
+}
+
+std::string Words(const problem::MissingRanks& ranks) {
+  return absl::StrCat("There are traces of ", FormatCount(ranks.found), " of the job's ",
+                      Counted(ranks.world_size, "rank"), "; the first one missing is rank ", ranks.first_missing, ".");
+}
+
+std::string Words(const problem::DroppedEvents& events) {
+  return absl::StrCat("These files lack ", FormatCount(events.dropped), " of ", Counted(events.events, "event"),
+                      ", as happens past MEMTRACE_MAX_SIZE. Each process's peaks, totals and OOMs are still exact. "
+                      "Figures per step cover only the steps that were kept.");
+}
+
+std::string Words(const problem::DroppedPeak& /*peak*/) {
+  return "The events at a peak are not in these files. Its size is exact, but its sites come from the highest moment "
+         "that was kept, and the difference is listed as <unknown>.";
+}
+
+std::string Words(const problem::DroppedSpans& /*spans*/) {
+  return "The size cap dropped some passes through the regions, so their counts and peaks are lower bounds.";
+}
+
+std::string Words(const problem::RetiredWorkers& retired) {
+  return absl::StrCat("The traces of ", Counted(retired.workers, "finished worker"), " on ", retired.host,
+                      " were removed to bound the disk used.");
+}
+
+std::string Words(const problem::UnusedRule& unused) {
+  return absl::StrCat(unused.makes_own ? "--own " : "--not-own ", unused.rule, " changes nothing: it matches ",
+                      unused.makes_own ? "no library" : "none of your own files", " in this run's stacks.");
+}
+
+}  // namespace
+
+std::string Sentence(const Problem& problem) {
+  return std::visit([](const auto& what) { return Words(what); }, problem);
+}
+
+std::vector<std::string> Sentences(const std::vector<Problem>& problems) {
+  std::vector<std::string> sentences;
+  for (const Problem& problem : problems) sentences.push_back(Sentence(problem));
+  return sentences;
+}
+
+std::string BoundWord(const PeakCaveat& caveat) {
+  return NameIn(std::array{"", "at least", "at most", "approximate"}, caveat.bound());
+}
+
+std::string CaveatWords(const PeakCaveat& caveat) {
+  if (caveat.saved) return caveat.saved->text;
+  std::vector<std::string> reasons;
+  if (caveat.detail_dropped) {
+    reasons.emplace_back("the size cap dropped a process's events from that time, so its own peak is used");
+  } else if (caveat.ends_assumed) {
+    reasons.emplace_back(
+        "the trace does not say when the killed processes ended, so they are assumed to have ended together");
+  } else if (caveat.stopped_may_add > 0) {
+    reasons.push_back("killed processes may have held their memory for longer, which would add up to " +
+                      FormatBytes(caveat.stopped_may_add));
+  }
+  if (caveat.workers_retired) reasons.emplace_back("it leaves out workers whose traces were removed");
+  return reasons.empty() ? "" : BoundWord(caveat) + ": " + absl::StrJoin(reasons, "; ");
+}
+
+std::string EndingWords(const ProcessReport& process) {
+  switch (process.ending) {
+    case Ending::kExited:
+      return absl::StrCat("exit ", *process.exit_status);
+    case Ending::kExec:
+      return "replaced by exec";
+    case Ending::kRunning:
+      return "still running";
+    case Ending::kDied:
+      break;
+  }
+  if (process.immediate_exit_status) return absl::StrCat("left by _exit(", *process.immediate_exit_status, ")");
+  return process.info.worker ? "stopped" : "did not reach its exit";
+}
+
+std::string MethodWords(const Steps& steps) {
+  if (steps.counted_by == Steps::CountedBy::kMarks) return "by the program's calls of memtrace.step()";
+  const Site& site = steps.site;
+  const std::string line = site.via ? absl::StrCat(site.via->Label(), " under ", site.Label()) : site.Label();
+  if (steps.counted_by == Steps::CountedBy::kRepeatingAllocations) return "by the repeating allocations at " + line;
+  constexpr std::array kLoops = {"that runs forward and backward", "that runs forward", "without a model"};
+  return absl::StrCat("by how often ", line, " ran, in a loop ", NameIn(kLoops, steps.loop));
+}
+
+std::string StepAndPhase(const Holding& holding) {
+  return absl::StrCat(holding.step ? ", step " + FormatCount(*holding.step) : "",
+                      holding.phase == Phase::kUnknown ? "" : ", ", NameIn(kPhaseNames, holding.phase));
+}
+
+std::string PeakSentence(const DeviceUsage& device) {
+  const Holding& peak = device.peak;
+  const SiteUsage& top = peak.sites.front();
+  return absl::StrCat("Tensors on ", device.name, " peak at ", FormatBytes(peak.bytes),
+                      device.process_count > 1 ? " over " + FormatCount(device.process_count) + " processes" : "",
+                      StepAndPhase(peak), ". The largest site is ", top.site.LabelWithVia(), ", with ",
+                      FormatBytes(top.bytes), " (", FormatPercent(top.bytes, peak.bytes), ").",
+                      device.peak_caveat.exact() ? "" : " This is a bound (" + CaveatWords(device.peak_caveat) + ").");
+}
+
+}  // namespace memtrace
