@@ -14,6 +14,7 @@
 #include "cuda/driver_calls.h"
 #include "cuda/route.h"
 #include "shim/base/clock.h"
+#include "shim/base/own_stack.h"
 #include "shim/base/system.h"
 #include "shim/core/record.h"
 
@@ -80,7 +81,7 @@ bool ChangeFrom(State expected, Change change) {
   }
   const shim::KeepErrno keep;
   changing_here = true;
-  state = change();
+  shim::OnOwnStack([&change] { state = change(); });
   changing_here = false;
   if (AnyCardUsed()) RecordGap();
   return true;

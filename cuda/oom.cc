@@ -13,6 +13,7 @@
 #include "cuda/virtual_memory.h"
 #include "cuda/waiting.h"
 #include "format/shortage.h"
+#include "shim/base/own_stack.h"
 #include "shim/base/system.h"
 #include "shim/core/record.h"
 
@@ -40,10 +41,7 @@ void AddUnusableBytes(int device, const format::Placement& request, Contents& ca
   }
 }
 
-}  // namespace
-
-void OnOom(int device, std::uint64_t requested, std::optional<std::uint64_t> reserved) {
-  if (InForkedChild() || !IsCard(device)) return;
+void RecordRefusal(int device, std::uint64_t requested, std::optional<std::uint64_t> reserved) {
   const shim::KeepErrno keep;
   if (reserved) UseBackend(Backend::kNative);
   UpdateCard(device);
@@ -73,6 +71,12 @@ void OnOom(int device, std::uint64_t requested, std::optional<std::uint64_t> res
                    .placement = oom.placement,
                    .refusal = figures.refusal,
                    .explanation = lines.view()});
+}
+
+}  // namespace
+
+void OnOom(int device, std::uint64_t requested, std::optional<std::uint64_t> reserved) {
+  if (!InForkedChild() && IsCard(device)) shim::OnOwnStack([&] { RecordRefusal(device, requested, reserved); });
 }
 
 }  // namespace memtrace::cuda

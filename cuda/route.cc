@@ -5,6 +5,8 @@
 
 #include <array>
 
+#include "shim/base/own_stack.h"
+
 namespace memtrace::cuda {
 namespace {
 
@@ -68,16 +70,18 @@ Caller CallerAt(const void* return_address) {
 
 bool CalledByAllocator() {
   struct Walk {
-    int frames_left = 24;
+    int frames_left = 28;
     bool found = false;
   } walk;
-  _Unwind_Backtrace(
-      [](_Unwind_Context* frame, void* data) {
-        Walk& walk = *static_cast<Walk*>(data);
-        walk.found = CallerAt(reinterpret_cast<const void*>(_Unwind_GetIP(frame))) == Caller::kAllocator;
-        return walk.found || --walk.frames_left == 0 ? _URC_END_OF_STACK : _URC_NO_REASON;
-      },
-      &walk);
+  shim::OnOwnStack([&walk] {
+    _Unwind_Backtrace(
+        [](_Unwind_Context* frame, void* data) {
+          Walk& state = *static_cast<Walk*>(data);
+          state.found = CallerAt(reinterpret_cast<const void*>(_Unwind_GetIP(frame))) == Caller::kAllocator;
+          return state.found || --state.frames_left == 0 ? _URC_END_OF_STACK : _URC_NO_REASON;
+        },
+        &walk);
+  });
   return walk.found;
 }
 

@@ -43,8 +43,13 @@ inline constexpr std::array<PythonLayout, 7> kPythonLayouts = {{
     {15, 72, kAbsent, 0, 8, 56, 74, kAbsent, 68, 112, 120, 128, 136, 192, 208, 40, 56},
 }};
 
+// A code object's tuple of constants, which holds the code of the functions inside it, and the items of a tuple.
+constexpr std::size_t CodeConstants(const PythonLayout& layout) { return layout.minor < 11 ? 56 : 24; }
+constexpr std::size_t TupleItems(const PythonLayout& layout) { return layout.minor < 14 ? 24 : 32; }
+
 // The same in every version.
-inline constexpr std::size_t kObjectSize = 16;  // of bytes, and the length of a string
+inline constexpr std::size_t kObjectType = 8;
+inline constexpr std::size_t kObjectSize = 16;  // of bytes or a tuple, and the length of a string
 inline constexpr std::size_t kBytesData = 32;
 inline constexpr std::size_t kStringState = 32;
 inline constexpr std::size_t kTypeBasicSize = 32;

@@ -3,6 +3,7 @@
 
 #include <string_view>
 
+#include "shim/base/own_stack.h"
 #include "shim/base/text.h"
 
 namespace memtrace::shim {
@@ -12,7 +13,7 @@ void Print(std::string_view lines);
 
 template <typename... Parts>
 void Notice(const Parts&... parts) {
-  Print(Text<2048>::Of("memtrace: ", parts..., '\n').view());
+  OnOwnStack([&] { Print(Text<2048>::Of("memtrace: ", parts..., '\n').view()); });
 }
 
 }  // namespace memtrace::shim

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <span>
 
+#include "shim/base/modules.h"
 #include "shim/base/notice.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming,modernize-avoid-c-arrays): the linker's names
@@ -93,9 +94,13 @@ class SymbolTable {
   const std::uint32_t* hash_ = nullptr;
 };
 
+// Every version of this library defines it.
+constexpr const char* kOwnMark = "memtrace_trace_prefix";
+
 struct Search {
   const char* name;
   bool started;
+  bool skips_memtrace;
   Definition found;
 };
 
@@ -104,14 +109,20 @@ int SearchBinary(dl_phdr_info* binary, std::size_t /*size*/, void* argument) {
   for (const Elf64_Phdr& header : std::span(binary->dlpi_phdr, binary->dlpi_phnum)) {
     if (header.p_type != PT_DYNAMIC) continue;
     const auto* dynamic = reinterpret_cast<const Elf64_Dyn*>(binary->dlpi_addr + header.p_vaddr);
-    if (search.started) search.found = SymbolTable(binary->dlpi_addr, dynamic).Find(search.name);
+    if (search.started) {
+      const SymbolTable table(binary->dlpi_addr, dynamic);
+      search.found = table.Find(search.name);
+      if (search.found.address != nullptr && search.skips_memtrace && table.Find(kOwnMark).address != nullptr) {
+        search.found = {};
+      }
+    }
     search.started = search.started || dynamic == _DYNAMIC;
   }
   return search.found.address != nullptr ? 1 : 0;
 }
 
 Definition Find(const char* name, bool from_first) {
-  Search search{.name = name, .started = from_first, .found = {}};
+  Search search{.name = name, .started = from_first, .skips_memtrace = !from_first, .found = {}};
   dl_iterate_phdr(SearchBinary, &search);
   return search.found;
 }
@@ -123,10 +134,15 @@ Definition FindSymbol(const char* name) { return Find(name, true); }
 void* FindNextSymbol(const char* name) { return Find(name, false).address; }
 
 void* FindSymbolIn(const dl_phdr_info& binary, const char* name) {
-  Search search{.name = name, .started = true, .found = {}};
+  Search search{.name = name, .started = true, .skips_memtrace = true, .found = {}};
   dl_phdr_info copy = binary;
   SearchBinary(&copy, sizeof copy, &search);
   return search.found.address;
+}
+
+bool IsSecondCopy() {
+  const void* first = FindSymbol(kOwnMark).address;
+  return first != nullptr && !ModuleOf(first).Holds(kOwnMark);
 }
 
 void ResolveSymbols() {

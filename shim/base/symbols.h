@@ -29,10 +29,14 @@ struct Definition {
 Definition FindSymbol(const char* name);
 
 // The first definition in a binary loaded after this library: the function that a hook stands in front of.
+// This and the next function pass over other copies of memtrace, which would record each event again.
 void* FindNextSymbol(const char* name);
 
 // The definition in one binary, for a callback of dl_iterate_phdr.
 void* FindSymbolIn(const dl_phdr_info& binary, const char* name);
+
+// Whether another copy of memtrace was loaded before this one.
+bool IsSecondCopy();
 
 // Looks up every MEMTRACE_SYMBOL now, because the lookup can hang in the child of a fork.
 void ResolveSymbols();

@@ -60,11 +60,17 @@ std::string_view ReadLink(const char* path, std::span<char> buffer) {
   return {buffer.data(), size < 0 ? 0 : static_cast<std::size_t>(size)};
 }
 
+std::optional<struct stat> StatusOfFile(const char* path) {
+  struct stat status {};
+  if (syscall(SYS_newfstatat, AT_FDCWD, path, &status, 0) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+  return status;
+}
+
 bool AppendFile(const char* path, std::size_t most, PageVector<char>& content) {
   // Opening a pipe or a device can block, or take its data from the program.
-  struct stat status {};
-  if (syscall(SYS_newfstatat, AT_FDCWD, path, &status, 0) != 0 || !S_ISREG(status.st_mode)) return false;
-  const auto size = static_cast<std::size_t>(status.st_size);
+  const std::optional<struct stat> status = StatusOfFile(path);
+  if (!status) return false;
+  const auto size = static_cast<std::size_t>(status->st_size);
   const File file(path, O_RDONLY | O_NONBLOCK);
   if (!file || size > most || !content.Reserve(content.size() + size)) return false;
   return content.Resize(content.size() + file.Read({content.end(), size}).size());

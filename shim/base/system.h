@@ -53,6 +53,9 @@ class File {
 std::string_view ReadStart(const char* path, std::span<char> buffer);
 std::string_view ReadLink(const char* path, std::span<char> buffer);
 
+// Empty unless `path` is a regular file.
+std::optional<struct stat> StatusOfFile(const char* path);
+
 // Appends a regular file of at most `most` bytes to `content`.
 bool AppendFile(const char* path, std::size_t most, PageVector<char>& content);
 

@@ -2,6 +2,7 @@
 
 #include "shim/abi/torch.h"
 #include "shim/base/modules.h"
+#include "shim/base/own_stack.h"
 
 namespace memtrace::shim {
 
@@ -9,8 +10,18 @@ MEMTRACE_SYMBOL Symbol<bool()> grad_mode_is_enabled("_ZN3c108GradMode10is_enable
 
 namespace {
 
-[[gnu::noinline]] void CaptureNative(const Section& section, NativeStack& stack) {
-  if (tracer->unwind_cache.Walk(CallerRegisters(), this_thread.stack_top, stack)) return;
+// Fills `tracer->walked` from remembered steps, if they suffice. They cannot lead from the library's stack to the
+// thread's.
+bool Walk(Registers from) {
+  return !IsOnOwnStack() && tracer->unwind_cache.Walk(from, this_thread.stack_top, tracer->walked);
+}
+
+// Takes the stack that Walk left, or else unwinds it. It is copied because the lock will be released.
+void CaptureNative(const Section& section, bool walked, NativeStack& stack) {
+  if (walked) {
+    stack = tracer->walked;
+    return;
+  }
   section.Unlocked([&stack] {
     const std::uintptr_t top = Unwind(stack);
     // A thread that switches stacks has several tops.
@@ -51,32 +62,42 @@ Context BuildWithNative(const Section& section, const ContextRequest& request, c
   return context;
 }
 
+Digest WithNative(Digest key, const NativeStack& stack) { return key.Add(stack.digest.low).Add(stack.digest.high); }
+
 }  // namespace
 
-Id ContextWithNative(const Section& section, ContextRequest request, Digest key) {
-  NativeStack stack;
-  CaptureNative(section, stack);
-  Id context = tracer->stacks.Recall(key.Add(stack.digest.low).Add(stack.digest.high));
-  if (context == 0) {
+[[gnu::noinline]] Id ContextWithNative(const Section& section, ContextRequest request, Digest key) {
+  const bool walked = Walk(CallerRegisters());
+  Id context = walked ? tracer->stacks.Recall(WithNative(key, tracer->walked)) : 0;
+  if (context != 0) return context;
+  OnOwnStack([&] {
+    NativeStack stack;
+    CaptureNative(section, walked, stack);
+    context = tracer->stacks.Recall(WithNative(key, stack));
+    if (context != 0) return;
     context = Intern(section, BuildWithNative(section, request, stack));
-    tracer->stacks.Remember(key, context);
-  }
+    tracer->stacks.Remember(WithNative(key, stack), context);
+  });
   return context;
 }
 
-Id FirstContext(const Section& section, ContextRequest request, Digest key, bool large) {
-  if (!large) {
-    const Id context = Intern(section, BuildContext(section, request));
-    tracer->stacks.Remember(key, context);
-    return context;
-  }
-  NativeStack stack;
-  CaptureNative(section, stack);
-  const Context first = BuildWithNative(section, request, stack);
-  Context later = first;
-  later.flags |= format::kContextEarlierNative;
-  tracer->stacks.Remember(key, Intern(section, later));
-  return Intern(section, first);
+[[gnu::noinline]] Id FirstContext(const Section& section, ContextRequest request, Digest key, bool large) {
+  const bool walked = large && Walk(CallerRegisters());
+  Id context = 0;
+  OnOwnStack([&] {
+    if (!large) {
+      context = Intern(section, BuildContext(section, request));
+      return tracer->stacks.Remember(key, context);
+    }
+    NativeStack stack;
+    CaptureNative(section, walked, stack);
+    const Context first = BuildWithNative(section, request, stack);
+    Context later = first;
+    later.flags |= format::kContextEarlierNative;
+    tracer->stacks.Remember(key, Intern(section, later));
+    context = Intern(section, first);
+  });
+  return context;
 }
 
 [[gnu::hot]] Id CurrentContext(const Section& section, ContextRequest request) {

@@ -10,6 +10,7 @@
 #include "shim/abi/torch.h"
 #include "shim/base/modules.h"
 #include "shim/base/notice.h"
+#include "shim/base/own_stack.h"
 #include "shim/process/messages.h"
 #include "shim/process/retire.h"
 #include "shim/process/role.h"
@@ -21,9 +22,10 @@ constinit Immortal<Tracer> tracer;
 constinit Settings current_settings;
 constinit HeapSampling heap_sampling;
 
-void Section::IntroduceThread() {
+bool Section::IntroduceThread() {
   this_thread.id = static_cast<std::uint32_t>(syscall(SYS_gettid));
   this_thread.errno_address = &errno;
+  return !tracer->stands_aside;
 }
 
 namespace {
@@ -39,7 +41,7 @@ constinit thread_local bool locked_for_fork = false;
 constinit bool alone_at_fork = false;
 
 void OnCodeDeath(const void* code) {
-  if (const Section section; section) tracer->stacks.ForgetCode(code);
+  if (const Section section; section) tracer->stacks.ForgetCode(tracer->python, section.recorder().catalog(), code);
 }
 
 // The thread counts as busy from here to after the fork, so that other libraries' fork handlers can allocate.
@@ -58,7 +60,7 @@ void AfterFork() {
 void AfterForkInChild() {
   const KeepErrno keep;
   this_thread.id = 0;
-  tracer->recorder.ForgetParent();
+  OnOwnStack([] { tracer->recorder.ForgetParent(); });
   tracer->identity.AfterFork();
   tracer->sampler.AfterFork();
   tracer->progress = {};
@@ -69,9 +71,15 @@ void AfterForkInChild() {
 
 void Initialize(bool before_threads) {
   if (std::exchange(tracer->initialized, true)) return;
+  // The first copy passes its calls round this one, unless it is of a release that did not yet know to.
+  if (IsSecondCopy()) {
+    tracer->stands_aside = true;
+    current_settings.cupti = false;
+    return;
+  }
   current_settings = ReadSettings(before_threads);
   tracer->identity.Capture(CurrentSettings(), before_threads);
-  tracer->stacks.SetFolder(tracer->identity.folder());
+  tracer->stacks.SetStart(tracer->identity.folder(), ReadClock(CLOCK_REALTIME));
   is_single_threaded = static_cast<const char*>(FindSymbol("__libc_single_threaded").address);
   pthread_atfork(BeforeFork, AfterFork, AfterForkInChild);
   // Registered before the program's own handlers, so it runs after them.
@@ -116,19 +124,19 @@ void NoteWhatCannotBeSeen(Recorder& recorder) {
   }
 }
 
+WriteMode PrepareTrace(PageVector<char>& process) {
+  const WriteMode mode = SafeWriteMode(tracer->identity.run_folder().c_str());
+  tracer->identity.Describe(CurrentSettings(), tracer->python.version(),
+                            mode == WriteMode::kMapped ? "mapped" : "buffered", process);
+  return mode;
+}
+
 void OpenTrace(Recorder& recorder, bool worker) {
   const Identity& identity = tracer->identity;
-  const Path& folder = identity.run_folder();
-  if (!MakeFolders(folder.view())) recorder.output().Fail(folder.view(), errno);
-  if (worker) RetireWorkers(folder, identity.host(), CurrentSettings().max_size);
-  const WriteMode mode = SafeWriteMode(folder.c_str());
-  PageVector<char> process;
-  identity.Describe(CurrentSettings(), tracer->python.version(), mode == WriteMode::kMapped ? "mapped" : "buffered",
-                    process);
-  recorder.Start({.stem = Path::Of(folder, '/', identity.Id()).view(),
-                  .process = {process.begin(), process.size()},
+  if (worker) RetireWorkers(identity.run_folder(), identity.host(), CurrentSettings().max_size);
+  recorder.Start({.stem = Path::Of(identity.run_folder(), '/', identity.Id()).view(),
+                  .prepare = PrepareTrace,
                   .worker = worker,
-                  .mode = mode,
                   .max_size = CurrentSettings().max_size});
   NoteWhatCannotBeSeen(recorder);
 }
@@ -142,18 +150,16 @@ void NoteThreadCount(const Section& section) {
   int threads = 0;
   section.Unlocked([&] { threads = read(); });
   if (std::exchange(tracer->progress.threads, threads) == threads) return;
-  section.recorder().AddNote({.type = format::Row::kFact, .number = threads, .name = Text<128>::Of("threads")});
+  OnOwnStack([&] {
+    section.recorder().AddNote({.type = format::Row::kFact, .number = threads, .name = Text<128>::Of("threads")});
+  });
 }
 
-}  // namespace
-
-void AttachTorch(const void* in_library) {
-  static constinit bool attached = false;
-  if (std::exchange(attached, true)) return;
-  const KeepErrno keep;
+void Attach(const void* in_library) {
   // In a program that links libtorch, this comes before the library's own constructor.
   Initialize(!library_is_loaded);
   ResolveSymbols();
+  if (tracer->stands_aside) return;
   tracer->python.Attach(OnCodeDeath);
   tracer->identity.FindTorch(ModuleOf(in_library).path, tracer->python.version());
   tracer->sampler.FindMalloc();
@@ -166,6 +172,16 @@ void AttachTorch(const void* in_library) {
     tracer->can_unwind = LoadUnwinder();
     unwinder_is_missing = !tracer->can_unwind;
   }
+  // The script is at its `import torch`. Reading it here keeps its text, even if it is edited before the first tensor.
+  if (const Section section; section) tracer->stacks.BuildPython(tracer->python, section.recorder().catalog(), 0);
+}
+
+}  // namespace
+
+void AttachTorch(const void* in_library) {
+  static constinit bool attached = false;
+  const KeepErrno keep;
+  if (!std::exchange(attached, true)) OnOwnStack([in_library] { Attach(in_library); });
 }
 
 void StartTraceSlow(const Section& section, Id context) {
@@ -179,7 +195,7 @@ void StartTraceSlow(const Section& section, Id context) {
   // Without a clue, a child of multiprocessing may yet turn out to be either.
   progress.role_is_settled = clue == RoleClue::kWorker || clue == RoleClue::kMain;
   if (!recorder.started()) {
-    OpenTrace(recorder, worker);
+    OnOwnStack([&] { OpenTrace(recorder, worker); });
     if (clue == RoleClue::kNone && context != 0 && !tracer->identity.forked()) progress.role_is_settled = true;
   } else if (clue != RoleClue::kNone) {
     recorder.SetWorker(worker);
@@ -193,7 +209,7 @@ void SampleMemory(const Section& section, Sampling sampling) {
   progress.sampling = true;
   progress.next_sample = std::numeric_limits<std::uint64_t>::max();
   MemorySample sample;
-  section.Unlocked([&] { sample = tracer->sampler.Measure(sampling); });
+  section.Unlocked([&] { OnOwnStack([&] { sample = tracer->sampler.Measure(sampling); }); });
   recorder.Memory(section.thread(), sample, OwnBytes());
   if (sampling == Sampling::kWhatIsDue) NoteThreadCount(section);
   recorder.FlushIfStale();
@@ -218,8 +234,10 @@ void FinishTrace(int status, format::ExitWay way) {
   SampleMemory(section, way == format::ExitWay::kExit ? Sampling::kEverything : Sampling::kWithoutMalloc);
   recorder.Finish(section.thread(), status & 0xff, way);
   if (CurrentSettings().quiet || recorder.series().worker() || tracer->identity.forked()) return;
-  const Message message = DescribeExit(recorder, tracer->identity);
-  section.Unlocked([&message] { Print(message.view()); });
+  OnOwnStack([&] {
+    const Message message = DescribeExit(recorder, tracer->identity);
+    section.Unlocked([&message] { Print(message.view()); });
+  });
 }
 
 }  // namespace memtrace::shim

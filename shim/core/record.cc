@@ -1,6 +1,7 @@
 #include "shim/core/record.h"
 
 #include "shim/base/notice.h"
+#include "shim/base/own_stack.h"
 #include "shim/core/context.h"
 #include "shim/core/lifecycle.h"
 #include "shim/core/tracer.h"
@@ -51,8 +52,23 @@ BlockInfo InfoOf(const Section& section, const Block& block) {
   return {block.address, block.size, block.device, block.kind, block.context, flags};
 }
 
-void AddNote(const Recorder::Note& note) {
-  if (const Section section; section) section.recorder().AddNote(note);
+// `make()` gives the note, which is too large for the program's stack.
+template <typename Make>
+void AddNote(Make make) {
+  if (const Section section; section) OnOwnStack([&] { section.recorder().AddNote(make()); });
+}
+
+void PrintOom(const Section& section, Id context, const Oom& oom) {
+  Recorder& recorder = section.recorder();
+  // A search for a batch size fails many times on purpose, so only the first few are printed. Printing resumes after a
+  // quiet minute, since the error that ends the job may come hours later.
+  Progress& progress = tracer->progress;
+  if (recorder.last_time() - progress.last_oom_shown > kOomSilence) progress.ooms_shown = 0;
+  if (context == 0 || progress.ooms_shown == kOomsShownInARow) return;
+  progress.last_oom_shown = recorder.last_time();
+  const bool last = ++progress.ooms_shown == kOomsShownInARow;
+  const Message message = DescribeOom(recorder, context, oom, tracer->identity, last);
+  section.Unlocked([&message] { Print(message.view()); });
 }
 
 }  // namespace
@@ -167,28 +183,21 @@ void RecordOom(const Oom& reported) {
   StartTrace(section, context);
   SampleMemory(section, Sampling::kWhatIsDue);
   recorder.OutOfMemory(section.thread(), context, oom);
-
-  // A search for a batch size fails many times on purpose, so only the first few are printed. Printing resumes after a
-  // quiet minute, since the error that ends the job may come hours later.
-  Progress& progress = tracer->progress;
-  if (recorder.last_time() - progress.last_oom_shown > kOomSilence) progress.ooms_shown = 0;
-  if (context == 0 || progress.ooms_shown == kOomsShownInARow) return;
-  progress.last_oom_shown = recorder.last_time();
-  const bool last = ++progress.ooms_shown == kOomsShownInARow;
-  const Message message = DescribeOom(recorder, context, oom, tracer->identity, last);
-  section.Unlocked([&message] { Print(message.view()); });
+  OnOwnStack([&] { PrintOom(section, context, oom); });
 }
 
 void RecordDevice(int device, std::string_view uuid, std::string_view name, std::int64_t capacity) {
-  if (IsDevice(device)) AddNote({Row::kDevice, device, capacity, Text<128>::Of(uuid), Text<768>::Of(name)});
+  if (IsDevice(device))
+    AddNote([&] { return Recorder::Note{Row::kDevice, device, capacity, Text<128>::Of(uuid), Text<768>::Of(name)}; });
 }
 
 void RecordFact(std::string_view name, std::int64_t value) {
-  AddNote({.type = Row::kFact, .number = value, .name = Text<128>::Of(name)});
+  AddNote([&] { return Recorder::Note{.type = Row::kFact, .number = value, .name = Text<128>::Of(name)}; });
 }
 
 void RecordFact(std::string_view name, std::string_view value) {
-  AddNote({.type = Row::kFact, .name = Text<128>::Of(name), .text = Text<768>::Of(value)});
+  AddNote(
+      [&] { return Recorder::Note{.type = Row::kFact, .name = Text<128>::Of(name), .text = Text<768>::Of(value)}; });
 }
 
 void RecordProblem(format::Severity severity, std::string_view sentence) {
@@ -239,7 +248,7 @@ std::string_view DescribeSite(std::uint32_t context, PageVector<char>& buffer) {
 std::string_view DescribeStack(std::uint32_t stack, PageVector<char>& buffer) {
   buffer.Clear();
   if (const Section section; section) {
-    buffer.Append(SiteName(section.recorder().catalog(), stack, tracer->identity).view());
+    OnOwnStack([&] { buffer.Append(SiteName(section.recorder().catalog(), stack, tracer->identity).view()); });
   }
   return {buffer.begin(), buffer.size()};
 }

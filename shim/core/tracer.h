@@ -46,17 +46,19 @@ struct OpenMapping {
   Gauge gauge;
 };
 
-// `identity`, `python` and the two flags are written before the program's first tensor, and then read without the lock.
+// `identity`, `python` and the flags are written before the program's first tensor, and then read without the lock.
 // `sampler` belongs to the thread that set `progress.sampling`. The rest belongs to `lock`.
 struct Tracer {
   SpinLock lock;
   bool initialized = false;
+  bool stands_aside = false;  // another copy of the library traces this process
   bool can_unwind = false;
   Progress progress;
   Python python;
   StackBuilder stacks;
   Recorder recorder;
   UnwindCache unwind_cache;
+  NativeStack walked{};  // the cache's latest result, which is too large for the program's stack
   FlatMap<std::uint64_t, std::uint64_t> borrowers;  // how many storages wrap each address
   FlatMap<std::uint64_t, OpenMapping> mappings;     // by owner
   MemorySampler sampler;
@@ -74,8 +76,9 @@ class Section {
     }
     this_thread.busy = true;
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    if (this_thread.id == 0) [[unlikely]] {
-      IntroduceThread();
+    if (this_thread.id == 0 && !IntroduceThread()) [[unlikely]] {
+      entered_ = false;
+      return;
     }
     errno_ = *this_thread.errno_address;
     tracer->lock.lock();
@@ -109,7 +112,8 @@ class Section {
   // NOLINTEND(readability-convert-member-functions-to-static)
 
  private:
-  static void IntroduceThread();
+  // False in a copy of the library that stands aside. The thread then stays busy for good, and records nothing.
+  static bool IntroduceThread();
 
   bool entered_;
   int errno_ = 0;

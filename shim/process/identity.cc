@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cstdlib>
 
+#include "format/secrets.h"
 #include "shim/base/clock.h"
 #include "shim/base/system.h"
 #include "shim/trace/encode.h"
@@ -85,6 +86,24 @@ class JsonMembers {
  private:
   PageVector<char>& json_;
 };
+
+// The command line without its secrets. A long one is cut, but only after redaction: half a token has no known shape.
+void AddCommand(JsonMembers& out) {
+  constexpr std::size_t kMostKept = 8192;
+  std::array<char, 4 * kMostKept> buffer{};
+  out.Raw("\n\"command\":[");
+  std::string_view command = ReadStart("/proc/self/cmdline", buffer);
+  std::string_view previous;
+  for (std::size_t kept = 0; !command.empty() && kept < kMostKept;) {
+    const std::string_view word = TakeUntil(command, '\0');
+    Text<kLongestString + 1> shown;
+    format::RedactArgument(std::exchange(previous, word), word, [&shown](std::string_view piece) { shown.Add(piece); });
+    out.Raw(kept == 0 ? "" : ",");
+    out.String(Head(shown.view(), kMostKept - kept));
+    kept += word.size() + 1;
+  }
+  out.Raw("],");
+}
 
 // The 22nd field of /proc/self/stat. The second is a name, which may hold anything.
 std::int64_t StartTicks() {
@@ -190,7 +209,7 @@ Text<128> Identity::Id() const {
 
 void Identity::Describe(const Settings& settings, std::string_view python_version, std::string_view writer,
                         PageVector<char>& json) const {
-  std::array<char, 8192> buffer{};
+  std::array<char, 64> buffer{};
   JsonMembers out(json);
   out.Member("id", Id().view());
   out.Member("run", run_.view());
@@ -203,12 +222,7 @@ void Identity::Describe(const Settings& settings, std::string_view python_versio
   out.Member("rank", rank_);
   out.Member("local_rank", local_rank_);
   out.Member("world_size", world_size_);
-  out.Raw("\n\"command\":[");
-  for (std::string_view command = ReadStart("/proc/self/cmdline", buffer); !command.empty();) {
-    out.String(TakeUntil(command, '\0'));
-    out.Raw(command.empty() ? "" : ",");
-  }
-  out.Raw("],");
+  AddCommand(out);
   out.Member("folder", folder_.view());
   out.Member("python", python_version);
   out.Member("python_prefix", python_prefix_.view());

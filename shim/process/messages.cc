@@ -139,7 +139,12 @@ Message DescribeExit(Recorder& recorder, const Identity& identity) {
     text.Add("; out of memory ", count, count == 1 ? " time" : " times");
   }
   text.Add('\n');
-  if (identity.rank() > 0 || recorder.output().error() != 0) return text;
+  if (const int error = recorder.output().error(); error != 0) {
+    return text.Add(MessagePrefix(identity),
+                    recorder.series().empty() ? "no trace was written" : "the trace is incomplete", ": ",
+                    DescribeError(error), '\n');
+  }
+  if (identity.rank() > 0) return text;
   const std::string_view run = identity.run_folder().view();
   return text.Add("memtrace: the trace is in ", Printable{run}, "\nmemtrace: read it with: memtrace report ",
                   Quoted(RelativeTo(identity.folder(), run)), '\n');

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "format/secrets.h"
 #include "shim/base/notice.h"
 
 namespace memtrace::shim {
@@ -16,7 +17,9 @@ Settings ReadSettings(bool unset_bad) {
   for (const format::Setting& setting : format::kSettings) {
     const std::string_view text = Variable(setting.variable);
     if (text.empty() || setting.parse(text, settings)) continue;
-    Notice("ignoring ", setting.variable, "=", Text<200>::Of(Printable{text}), ": it accepts ", setting.accepts, '.');
+    Text<200> shown;
+    format::RedactText(text, [&shown](std::string_view piece) { shown.Add(Printable{piece}); });
+    Notice("ignoring ", setting.variable, "=", shown, ": it accepts ", setting.accepts, '.');
     if (unset_bad) unsetenv(setting.variable);  // NOLINT(concurrency-mt-unsafe)
   }
   return settings;

@@ -1,6 +1,9 @@
 #include "shim/stacks/python_code.h"
 
+#include <algorithm>
 #include <cstdint>
+#include <limits>
+#include <utility>
 
 #include "shim/base/system.h"
 
@@ -57,34 +60,32 @@ class TableReader {
   std::string_view rest_;
 };
 
-// Pairs of (bytes to the next change, change of line).
-int LineIn39(TableReader table, int line, int offset) {
-  for (int address = table.Byte(); !table.done() && address <= offset; address += table.Byte()) {
-    line += table.SignedByte();
-  }
-  return line;
+// Each of these reads one entry of a version's table. It adds the entry's change to `line`, moves `end` past the
+// entry's instructions, and returns the offset from which the new line holds.
+
+// A pair of (bytes to the next change, change of line).
+int ReadEntryOf39(TableReader& table, int& end, int& line) {
+  end += table.Byte();
+  line += table.SignedByte();
+  return end;
 }
 
-// Pairs of (length in bytes, change of line or -128 for none).
-int LineIn310(TableReader table, int line, int offset) {
-  for (int end = 0; !table.done() && end <= offset;) {
-    end += table.Byte();
-    const int change = table.SignedByte();
-    line += change == -128 ? 0 : change;
-  }
-  return line;
+// A pair of (length in bytes, change of line or -128 for none).
+int ReadEntryOf310(TableReader& table, int& end, int& line) {
+  const int start = std::exchange(end, end + table.Byte());
+  const int change = table.SignedByte();
+  line += change == -128 ? 0 : change;
+  return start;
 }
 
-// The location table of 3.11 and later. An entry starts with a byte of 1, four bits of form, three of length.
-int LineInLocations(TableReader table, int line, int offset) {
-  for (int end = 0; !table.done() && end <= offset; table.SkipToEntry()) {
-    const int first = table.Byte();
-    const int form = (first >> 3) & 15;
-    end += 2 * ((first & 7) + 1);
-    if (form == 13 || form == 14) line += table.SignedVarint();
-    if (form == 11 || form == 12) line += form - 10;
-  }
-  return line;
+// The location table of 3.11 and later. An entry's first byte has its top bit set, four bits of form, three of length.
+int ReadLocation(TableReader& table, int& end, int& line) {
+  const int first = table.Byte();
+  const int form = (first >> 3) & 15;
+  if (form == 13 || form == 14) line += table.SignedVarint();
+  if (form == 11 || form == 12) line += form - 10;
+  table.SkipToEntry();
+  return std::exchange(end, end + (2 * ((first & 7) + 1)));
 }
 
 }  // namespace
@@ -106,12 +107,43 @@ Path StringOf(const PythonLayout& layout, const void* string) {
   return text;
 }
 
-int LineOf(const PythonLayout& layout, const void* code, int offset) {
+void DecodeLines(const PythonLayout& layout, const void* code, PageVector<LineChange>& changes) {
   const auto* bytes = Load<const char*>(code, layout.line_table);
-  const TableReader table({bytes + kBytesData, Load<std::size_t>(bytes, kObjectSize)});
-  const int first_line = Load<int>(code, layout.first_line);
-  if (layout.minor == 9) return LineIn39(table, first_line, offset);
-  return layout.minor == 10 ? LineIn310(table, first_line, offset) : LineInLocations(table, first_line, offset);
+  TableReader table({bytes + kBytesData, Load<std::size_t>(bytes, kObjectSize)});
+  const auto read_entry = layout.minor == 9 ? ReadEntryOf39 : layout.minor == 10 ? ReadEntryOf310 : ReadLocation;
+  int line = Load<int>(code, layout.first_line);
+  if (!changes.Push({std::numeric_limits<int>::min(), line})) return;
+  for (int end = 0; !table.done();) {
+    const int offset = read_entry(table, end, line);
+    if (line != changes.back().line) changes.Push({offset, line});
+  }
+}
+
+int LineAt(std::span<const LineChange> changes, int offset) {
+  const auto after = std::ranges::upper_bound(changes, offset, {}, &LineChange::offset);
+  return after == changes.begin() ? 0 : std::max(after[-1].line, 0);
+}
+
+bool IsModuleCode(const PythonLayout& layout, const void* code) {
+  constexpr std::string_view kName = "<module>";
+  constexpr std::uint32_t kCompactAscii = 0x60;
+  const auto* name = Load<const char*>(code, layout.name);
+  return name != nullptr && Load<std::size_t>(name, kObjectSize) == kName.size() &&
+         (Load<std::uint32_t>(name, kStringState) & kCompactAscii) == kCompactAscii &&
+         std::string_view(name + layout.ascii_data, kName.size()) == kName;
+}
+
+PageVector<const void*> NestedCode(const PythonLayout& layout, const void* code) {
+  const auto* code_type = Load<const void*>(code, kObjectType);
+  PageVector<const void*> nested;
+  for (std::size_t next = 0; code != nullptr; code = next < nested.size() ? nested[next++] : nullptr) {
+    const auto* constants = Load<const void*>(code, CodeConstants(layout));
+    for (std::size_t i = 0; constants != nullptr && i < Load<std::size_t>(constants, kObjectSize); ++i) {
+      const auto* constant = Load<const void*>(constants, TupleItems(layout) + (i * sizeof(void*)));
+      if (constant != nullptr && Load<const void*>(constant, kObjectType) == code_type) nested.Push(constant);
+    }
+  }
+  return nested;
 }
 
 std::string_view ClassInQualifiedName(std::string_view name) {

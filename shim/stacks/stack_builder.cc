@@ -1,13 +1,23 @@
 #include "shim/stacks/stack_builder.h"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <array>
 
-#include "shim/stacks/python_code.h"
+#include "shim/base/own_stack.h"
 
 namespace memtrace::shim {
 namespace {
 
-constexpr std::size_t kMostRemembered = 340'000;  // just below a doubling of the table
+constexpr std::size_t kMostRemembered = 340'000;   // just below a doubling of the table
+constexpr std::size_t kMostLineChanges = 1 << 20;  // more than the catalog has room for frames
+
+Path Absolute(std::string_view folder, std::string_view path) {
+  if (path.empty() || path.starts_with('/') || path.starts_with('<')) return Path::Of(path);
+  if (path.starts_with("./")) path.remove_prefix(2);
+  return Path::Of(folder, folder.ends_with('/') ? "" : "/", path);
+}
 
 // `frames` has the innermost first.
 Id PushFrames(Catalog& catalog, Id stack, const PageVector<Id>& frames) {
@@ -25,10 +35,17 @@ void StackBuilder::Remember(const Digest& key, Id context) {
   if (entries_.Push({key, entry_count_++})) contexts_.Insert(key, context);
 }
 
-void StackBuilder::ForgetCode(const void* code) {
+void StackBuilder::ForgetCode(const Python& python, Catalog& catalog, const void* code) {
   const auto address = reinterpret_cast<std::uintptr_t>(code);
+  origins_.Erase(address);
   const Code* known = codes_.Find(address);
-  if (known == nullptr) return;
+  if (known == nullptr) {
+    // A module's code is freed as soon as it has run, so the file on disk is still the one that it was compiled from.
+    if (IsModuleCode(python.layout(), code) && !python.IsShuttingDown() && !catalog.IsFull()) {
+      OnOwnStack([&] { NoteModule(python.layout(), catalog, code, /*is_running=*/false); });
+    }
+    return;
+  }
   for (; !entries_.empty() && entries_.back().number >= known->first_entry; entries_.Pop()) {
     contexts_.Erase(entries_.back().key);
   }
@@ -38,32 +55,93 @@ void StackBuilder::ForgetCode(const void* code) {
 Id StackBuilder::BuildPython(const Python& python, Catalog& catalog, Id base) {
   python.ListFrames(frames_);
   python_ids_.Clear();
-  for (const PythonFrame& frame : frames_) python_ids_.Push(InternFrame(python, catalog, frame));
+  if (!python_ids_.Resize(frames_.size())) return base;
+  // Outermost first, so that a module is seen before the functions that it has defined.
+  for (std::size_t i = frames_.size(); i > 0; --i) {
+    python_ids_[i - 1] = InternFrame(python, catalog, frames_[i - 1], i == frames_.size());
+  }
   return PushFrames(catalog, base, python_ids_);
 }
 
-Id StackBuilder::InternFrame(const Python& python, Catalog& catalog, const PythonFrame& frame) {
+Id StackBuilder::InternFrame(const Python& python, Catalog& catalog, const PythonFrame& frame, bool outermost) {
   const PythonLayout& layout = python.layout();
   const auto string_at = [&](std::size_t field) { return StringOf(layout, Load<const void*>(frame.code, field)); };
   const auto address = reinterpret_cast<std::uintptr_t>(frame.code);
-  const Code* code = codes_.Find(address);
+  Code* code = codes_.Find(address);
   if (code == nullptr) {
-    code = codes_.Insert(address, {.file = catalog.InternFile(Absolute(string_at(layout.filename).view()).view()),
+    code = codes_.Insert(address, {.origin = OriginOf(layout, catalog, frame.code, outermost),
                                    .function = catalog.InternText(string_at(layout.name).view()),
                                    .first_entry = entry_count_});
     if (code == nullptr) return 0;
   }
-  const int line = std::max(LineOf(layout, frame.code, frame.offset), 0);
-  const Frame known{
-      .place = code->file, .native = false, .position = static_cast<std::uint64_t>(line), .function = code->function};
-  return catalog.InternPythonFrame(known, [&](Frame& added) {
-    const std::string_view content = sources_.Content(added.place, catalog.PathOf(added.place));
-    added.source = catalog.InternText(SourceLine(content, line));
-    added.scope = EnclosingScope(content, line);
+  const int line = LineOf(layout, frame, *code);
+  const Frame known{.place = code->origin.file,
+                    .native = false,
+                    .position = static_cast<std::uint64_t>(line),
+                    .function = code->function};
+  return catalog.InternPythonFrame(known, code->origin.version, [&](Frame& added) {
+    const SourceText source = sources_.TextOf(code->origin.version, Path::Of(catalog.PathOf(added.place)));
+    added.source = catalog.InternText(source.Quote(line).view());
+    added.scope = source.EnclosingScope(line);
     added.class_name = layout.qualified_name != kAbsent
                            ? catalog.InternText(ClassInQualifiedName(string_at(layout.qualified_name).view()))
-                           : catalog.InternText(EnclosingClass(content, Load<int>(frame.code, layout.first_line)));
+                           : catalog.InternText(source.EnclosingClass(Load<int>(frame.code, layout.first_line)));
   });
+}
+
+StackBuilder::Origin StackBuilder::OriginOf(const PythonLayout& layout, Catalog& catalog, const void* code,
+                                            bool outermost) {
+  if (const Origin* noted = origins_.Find(reinterpret_cast<std::uintptr_t>(code))) return *noted;
+  // The outermost module is the main script, which Python read when the process started.
+  if (IsModuleCode(layout, code) && !outermost) return NoteModule(layout, catalog, code, /*is_running=*/true);
+  const Path path = Locate(StringOf(layout, Load<const void*>(code, layout.filename)).view());
+  return {catalog.InternFile(path.view()), sources_.Original(path)};
+}
+
+// Takes a module's code to come from the file as it is now, and notes that for the functions inside it. They need no
+// note if OriginOf would find the same later, as it does for nearly every module.
+StackBuilder::Origin StackBuilder::NoteModule(const PythonLayout& layout, Catalog& catalog, const void* code,
+                                              bool is_running) {
+  const Path name = StringOf(layout, Load<const void*>(code, layout.filename));
+  const Path path = Locate(name.view());
+  const bool needs_note =
+      !name.view().starts_with('<') && (!name.view().starts_with('/') || !sources_.IsUnchanged(path));
+  if (!needs_note && !is_running) return {};
+  const Origin origin{catalog.InternFile(path.view()), needs_note ? sources_.Current(path) : sources_.Original(path)};
+  if (needs_note) {
+    for (const void* nested : NestedCode(layout, code))
+      origins_.Insert(reinterpret_cast<std::uintptr_t>(nested), origin);
+  }
+  return origin;
+}
+
+// A code object's table can only be read from its start, so it is decoded once and then searched.
+int StackBuilder::LineOf(const PythonLayout& layout, const PythonFrame& frame, Code& code) {
+  if (code.lines_generation != lines_generation_) {
+    if (line_changes_.size() > kMostLineChanges) {
+      line_changes_.Clear();
+      ++lines_generation_;
+    }
+    code.lines_generation = lines_generation_;
+    code.first_change = line_changes_.size();
+    DecodeLines(layout, frame.code, line_changes_);
+    code.change_count = line_changes_.size() - code.first_change;
+  }
+  return LineAt({line_changes_.begin() + code.first_change, code.change_count}, frame.offset);
+}
+
+// A relative name was relative to the working folder when Python opened the file, and the program may have changed
+// folder before or since. If both the first folder and the present one have such a file, the name stays relative, and
+// no line of it is quoted.
+Path StackBuilder::Locate(std::string_view name) const {
+  const Path first = Absolute(folder_.view(), name);
+  std::array<char, 4096> folder{};
+  if (first.view() == name || syscall(SYS_getcwd, folder.data(), folder.size()) < 0) return first;
+  const Path present = Absolute(folder.data(), name);
+  const std::optional<struct stat> here = StatusOfFile(present.c_str());
+  const std::optional<struct stat> there = StatusOfFile(first.c_str());
+  if (!here || (there && here->st_ino == there->st_ino && here->st_dev == there->st_dev)) return first;
+  return there ? Path::Of(name) : present;
 }
 
 // Each native frame of the evaluator stands for the Python frames up to one that was called from C.
@@ -96,13 +174,7 @@ Id StackBuilder::InternModule(Catalog& catalog, const LoadedModule& module) cons
   for (const char byte : module.build_id) build_id.Add(Padded{static_cast<unsigned char>(byte), 2, 16});
   std::array<char, 4096> program{};
   const std::string_view path = module.path.empty() ? ReadLink("/proc/self/exe", program) : module.path;
-  return catalog.InternModule(Absolute(path).view(), build_id.view());
-}
-
-Path StackBuilder::Absolute(std::string_view path) const {
-  if (path.empty() || path.starts_with('/') || path.starts_with('<')) return Path::Of(path);
-  if (path.starts_with("./")) path.remove_prefix(2);
-  return Path::Of(folder_, folder_.view().ends_with('/') ? "" : "/", path);
+  return catalog.InternModule(Absolute(folder_.view(), path).view(), build_id.view());
 }
 
 }  // namespace memtrace::shim

@@ -7,6 +7,7 @@
 #include "shim/base/flat_map.h"
 #include "shim/base/modules.h"
 #include "shim/stacks/python.h"
+#include "shim/stacks/python_code.h"
 #include "shim/stacks/sources.h"
 #include "shim/trace/catalog.h"
 
@@ -16,8 +17,11 @@ namespace memtrace::shim {
 // addresses for as long as those addresses keep their meaning. Not thread-safe.
 class StackBuilder {
  public:
-  // `folder` completes relative paths.
-  void SetFolder(std::string_view folder) { folder_ = Path::Of(folder); }
+  // The process's working folder at its start, and that time.
+  void SetStart(std::string_view folder, std::uint64_t unix_time) {
+    folder_ = Path::Of(folder);
+    sources_.SetStartTime(unix_time);
+  }
 
   Id Recall(const Digest& key) {
     const Id* context = contexts_.Find(key);
@@ -27,7 +31,7 @@ class StackBuilder {
 
   // A code object is about to be freed, so its addresses may soon mean other code. Forgets every stack that was
   // remembered since it was first seen. Older stacks cannot contain it, and stay.
-  void ForgetCode(const void* code);
+  void ForgetCode(const Python& python, Catalog& catalog, const void* code);
 
   // The thread's Python frames, on top of `base`.
   Id BuildPython(const Python& python, Catalog& catalog, Id base);
@@ -37,24 +41,39 @@ class StackBuilder {
                  std::span<const LoadedModule> modules);
 
  private:
-  struct Code {
+  // What a code object was compiled from.
+  struct Origin {
     Id file;
+    Sources::VersionId version;
+  };
+  struct Code {
+    Origin origin;
     Id function;
     std::uint64_t first_entry;  // the value of `entry_count_` when it was first seen
+    // Its part of `line_changes_`, if that has not been emptied since.
+    std::uint64_t lines_generation = 0;
+    std::size_t first_change = 0;
+    std::size_t change_count = 0;
   };
   struct Entry {
     Digest key;
     std::uint64_t number;
   };
 
-  Id InternFrame(const Python& python, Catalog& catalog, const PythonFrame& frame);
+  Id InternFrame(const Python& python, Catalog& catalog, const PythonFrame& frame, bool outermost);
+  Origin OriginOf(const PythonLayout& layout, Catalog& catalog, const void* code, bool outermost);
+  Origin NoteModule(const PythonLayout& layout, Catalog& catalog, const void* code, bool is_running);
+  int LineOf(const PythonLayout& layout, const PythonFrame& frame, Code& code);
+  Path Locate(std::string_view name) const;
   Id InternModule(Catalog& catalog, const LoadedModule& module) const;
-  Path Absolute(std::string_view path) const;
 
   FlatMap<Digest, Id> contexts_;
   PageVector<Entry> entries_;  // the keys of `contexts_`, oldest first
   std::uint64_t entry_count_ = 0;
   FlatMap<std::uint64_t, Code> codes_;
+  FlatMap<std::uint64_t, Origin> origins_;  // of code that is not from the original of a file at an absolute path
+  PageVector<LineChange> line_changes_;
+  std::uint64_t lines_generation_ = 1;
   Sources sources_;
   PageVector<PythonFrame> frames_;
   PageVector<Id> python_ids_;

@@ -46,10 +46,11 @@ class Catalog {
   Id InternFile(std::string_view path);
   Id InternModule(std::string_view path, std::string_view build_id);
   Id InternNativeFrame(Id module, std::uint64_t address);
-  // `describe(frame)` adds the class, the source and the scope, and is called for a new frame only.
+  // `describe(frame)` adds the class, the source and the scope, and is called for a new frame only. Frames from
+  // different versions of a file are different frames.
   template <typename Describe>
-  Id InternPythonFrame(Frame frame, Describe describe) {
-    const Digest key = Digest().Add('p').Add(frame.place).Add(frame.position).Add(frame.function);
+  Id InternPythonFrame(Frame frame, std::uint32_t version, Describe describe) {
+    const Digest key = Digest().Add('p').Add(frame.place).Add(frame.position).Add(frame.function).Add(version);
     if (const Id* known = ids_.Find(key)) return *known;
     if (frame.place == 0 || IsFull()) return 0;
     describe(frame);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -11,6 +12,7 @@
 #include <tuple>
 
 #include "shim/base/notice.h"
+#include "shim/base/own_stack.h"
 
 namespace memtrace::shim {
 namespace {
@@ -19,7 +21,21 @@ constexpr std::uint64_t kSmallestWindow = 16 << 10;
 constexpr std::uint64_t kLargestWindow = 256 << 10;
 constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, which older kernels refuse
 
+std::uint64_t FreeBytes(const struct statfs& system) {
+  return system.f_bavail * static_cast<std::uint64_t>(system.f_bsize);
+}
+
+std::uint64_t FileSizeLimit() {
+  rlimit limit{};
+  syscall(SYS_getrlimit, RLIMIT_FSIZE, &limit);
+  return limit.rlim_cur;
+}
+
 }  // namespace
+
+bool EndFileAt(const File& file, std::uint64_t size) {
+  return file && file.Truncate(size + Output::kEnding.size()) && file.WriteAt(size, Output::kEnding);
+}
 
 // A store into a page that pwrite has filled needs no new disk block on these file systems. An overlay hides which one
 // is beneath it, so there it takes ample free space as well.
@@ -27,14 +43,15 @@ WriteMode SafeWriteMode(const char* folder) {
   constexpr std::uint64_t kAmple = std::uint64_t{4} << 30;
   struct statfs system {};
   if (syscall(SYS_statfs, folder, &system) != 0) return WriteMode::kBuffered;
-  const bool roomy = system.f_bavail * static_cast<std::uint64_t>(system.f_bsize) >= kAmple;
+  const bool roomy = FreeBytes(system) >= kAmple;
   const bool safe = system.f_type == EXT4_SUPER_MAGIC || system.f_type == TMPFS_MAGIC ||
                     system.f_type == 0x58465342 /* XFS */ || (system.f_type == OVERLAYFS_SUPER_MAGIC && roomy);
   return safe ? WriteMode::kMapped : WriteMode::kBuffered;
 }
 
 void Output::Open(const Path& path, std::string_view header, WriteMode mode) {
-  if (error_ != 0) return;
+  error_ = 0;
+  full_ = false;
   // Under another name until it has its header, since a reader may be looking.
   const Path draft = Path::Of(path, ".new");
   const File file(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL);
@@ -65,7 +82,9 @@ void Output::SetBudget(std::uint64_t size) {
 
 void Output::MakeRoom(std::size_t bytes) {
   const KeepErrno keep;
-  if (open_ && !(mode_ == WriteMode::kMapped ? MoveWindow(bytes) : WriteBuffer())) Fail(path_.view(), errno);
+  OnOwnStack([&] {
+    if (open_ && !(mode_ == WriteMode::kMapped ? MoveWindow(bytes) : WriteBuffer())) Fail(path_.view(), errno);
+  });
   if (!open_) {
     UseBuffer(0);
     return;
@@ -135,43 +154,74 @@ void Output::Close() {
   Flush();
   if (!open_) return;
   const File file(path_.c_str(), O_WRONLY);
-  if (!file || !file.Truncate(size() + kEnding.size()) || !file.WriteAt(size(), kEnding)) Fail(path_.view(), errno);
-  const int error = error_;
-  Forget();
-  error_ = error;
+  // Without a descriptor the file keeps its spare spaces, and is whole all the same.
+  if (!EndFileAt(file, size()) && errno != EMFILE && errno != ENFILE) return Fail(path_.view(), errno);
+  LetGo();
 }
 
-void Output::Forget() {
+void Output::LetGo() {
   Unmap();
   UseBuffer(0);
   open_ = false;
   full_ = false;
+}
+
+void Output::Forget() {
+  LetGo();
   error_ = 0;
+  marked_path_.Clear();
 }
 
 void Output::Fail(std::string_view path, int error) {
   if (error_ != 0) return;
-  Notice("cannot write ", Printable{path}, ": ", DescribeError(error),
-         open_ ? ". The trace ends here and is incomplete" : ". There will be no trace",
-         "; the program goes on. MEMTRACE_OUT sets where traces go.");
-  if (open_) {
-    const auto sentence = Text<256>::Of("The trace could not be written to its end: ", DescribeError(error), '.');
-    // Rows still in the buffer are lost.
-    const std::uint64_t position = mapped_bytes_ != 0 ? size() : window_offset_;
-    std::array<char, kReserve> row{};
-    char* start = mapped_bytes_ != 0 ? cursor_ : row.data();
-    char* end = EncodeRow(start, format::Row::kProblem, format::Severity::kLost, sentence.view());
-    end = std::copy(kEnding.begin(), kEnding.end(), end);
-    const File file(path_.c_str(), O_WRONLY);
-    const auto length = static_cast<std::size_t>(end - start);
-    if (file && file.Truncate(position + length)) {
-      if (mapped_bytes_ == 0) std::ignore = file.WriteAt(position, {start, length});
-    } else if (mapped_bytes_ != 0) {
-      std::fill(end - kEnding.size(), end, ' ');  // the file keeps its old ending
-    }
+  // A forked child inherits this, so that each of a hundred workers does not say the same.
+  if (std::exchange(warned_error_, error) != error) {
+    Notice("cannot write ", Printable{path}, ": ", DescribeError(error), ". The program goes on, but ",
+           open_ ? "the trace stops here" : "there will be no trace",
+           " unless that changes. MEMTRACE_OUT sets where traces go.");
   }
-  Forget();
+  if (open_) OnOwnStack([&] { MarkIncomplete(error); });
+  LetGo();
   error_ = error;
+  full_ = true;
+  file_size_limit_ = FileSizeLimit();
+}
+
+void Output::MarkIncomplete(int error) {
+  const auto sentence = Text<256>::Of("The trace could not be written to its end: ", DescribeError(error), '.');
+  // Rows still in the buffer are lost.
+  const std::uint64_t position = mapped_bytes_ != 0 ? size() : window_offset_;
+  if (marked_path_.empty()) {
+    marked_path_ = path_;
+    marked_at_ = position;
+  }
+  std::array<char, kReserve> row{};
+  char* start = mapped_bytes_ != 0 ? cursor_ : row.data();
+  char* end = EncodeRow(start, format::Row::kProblem, format::Severity::kLost, sentence.view());
+  end = std::copy(kEnding.begin(), kEnding.end(), end);
+  const File file(path_.c_str(), O_WRONLY);
+  const auto length = static_cast<std::size_t>(end - start);
+  if (file && file.Truncate(position + length)) {
+    if (mapped_bytes_ == 0) std::ignore = file.WriteAt(position, {start, length});
+  } else if (mapped_bytes_ != 0) {
+    std::fill(end - kEnding.size(), end, ' ');  // the file keeps its old ending
+  }
+}
+
+bool Output::FailureMayHavePassed(const Path& folder) const {
+  if (error_ == EFBIG) return FileSizeLimit() > file_size_limit_;
+  // MarkIncomplete gives back up to a window's worth. Taking that again would only keep the disk full for the program.
+  struct statfs system {};
+  return error_ != ENOSPC || syscall(SYS_statfs, folder.c_str(), &system) != 0 ||
+         FreeBytes(system) >= kLargestWindow + (2 * kSmallestWindow);
+}
+
+void Output::Unmark() {
+  // A file that failed in its preamble has been replaced by the open one.
+  if (!marked_path_.empty() && marked_path_.view() != path_.view()) {
+    EndFileAt(File(marked_path_.c_str(), O_WRONLY), marked_at_);
+  }
+  marked_path_.Clear();
 }
 
 void Output::UseBuffer(std::uint64_t offset) {

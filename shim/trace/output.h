@@ -20,6 +20,9 @@ enum class WriteMode : std::uint8_t {
 
 WriteMode SafeWriteMode(const char* folder);
 
+// Cuts a trace file after the row that ends at `size`, and closes its JSON there.
+bool EndFileAt(const File& file, std::uint64_t size);
+
 // Whether values of these types, in this order, are the fields that the table gives the row.
 template <format::Row kRow, typename... Fields>
 consteval bool AreFieldsOf() {
@@ -48,7 +51,8 @@ class Output {
     __builtin_prefetch(cursor_ + 128, 1);
   }
 
-  // `full` turns true at about this size. Rows are still accepted.
+  // `full` turns true at about this size, and rows are still accepted. It is also true after a failure. Either way, the
+  // caller should open the next file.
   void SetBudget(std::uint64_t size);
   bool full() const { return full_; }
 
@@ -60,11 +64,15 @@ class Output {
 
   bool is_open() const { return open_; }
   std::uint64_t size() const { return window_offset_ + static_cast<std::uint64_t>(cursor_ - window_); }
-  // The errno that ended the trace, or 0.
+  // The errno that interrupted the trace, or 0.
   int error() const { return error_; }
 
-  // Warns once, marks the open file as incomplete, and discards all later rows.
+  // Says so on stderr, marks the open file as incomplete, and discards rows until the next Open.
   void Fail(std::string_view path, int error);
+  // False if a new file in `folder` would only fail in the same way.
+  bool FailureMayHavePassed(const Path& folder) const;
+  // The trace goes on in a new file, so this takes Fail's mark off the old one.
+  void Unmark();
 
  private:
   // Room kept after the last row, for Fail's own row and the spaces that mark the end.
@@ -82,6 +90,8 @@ class Output {
   }
 
   void MakeRoom(std::size_t bytes);
+  void MarkIncomplete(int error);
+  void LetGo();
   bool MoveWindow(std::size_t bytes);
   bool Extend(const File& file, std::uint64_t size);
   bool WriteBuffer();
@@ -100,6 +110,10 @@ class Output {
   std::uint64_t file_size_ = 0;
   std::uint64_t budget_ = 0;
   Path path_;
+  int warned_error_ = 0;
+  std::uint64_t file_size_limit_ = 0;  // at the latest failure
+  Path marked_path_;                   // the first file that failed since the last Unmark
+  std::uint64_t marked_at_ = 0;
   std::array<char, 96 << 10> buffer_{};  // holds the longest row
 };
 

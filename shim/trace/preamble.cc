@@ -3,6 +3,7 @@
 #include <array>
 #include <bit>
 
+#include "shim/base/own_stack.h"
 #include "shim/trace/recorder.h"
 
 namespace memtrace::shim {
@@ -56,23 +57,36 @@ std::size_t WidthOfLargest(Ledger& ledger, std::uint64_t most) {
 }  // namespace
 
 void Recorder::SetWorker(bool worker) {
-  if (!output_.is_open() || worker == series_.worker()) return;
-  series_.ChangeRole(worker, HeaderStart().view().size(), RoleText(worker));
-  output_.Renamed(series_.PathOf(series_.next_index() - 1));
+  worker_ = worker;
+  ApplyRole();
+}
+
+void Recorder::ApplyRole() {
+  if (!output_.is_open() || worker_ == series_.worker()) return;
+  OnOwnStack([this] {
+    if (series_.ChangeRole(worker_, HeaderStart().view().size(), RoleText(worker_))) {
+      output_.Renamed(series_.PathOf(series_.next_index() - 1));
+    }
+  });
 }
 
 void Recorder::OpenNextFile() {
   const KeepErrno keep;
+  if (series_.empty()) {
+    if (!MakeFolders(series_.Folder().view())) return output_.Fail(series_.Folder().view(), errno);
+    process_.Clear();
+    mode_ = prepare_(process_);
+  }
   // The file with each device's peak is kept whole, so with many devices each file must be smaller.
   std::uint64_t devices = 0;
   ledger_.ForEachGauge([&devices](int, Gauge gauge, const Totals&) { devices += gauge == Gauge::kTensors ? 1 : 0; });
   const std::uint32_t index = series_.next_index();
-  const std::uint64_t body = max_size_ / (index == 0 ? kFirstFileShare : std::max(kFileShare, devices * 4));
+  const std::uint64_t body = max_size_ / (series_.empty() ? kFirstFileShare : std::max(kFileShare, devices * 4));
   const std::uint64_t preamble = max_size_ / kPreambleShare;
-  if (index != 0) MakeRoomFor(std::min(preamble, MostPreambleBytes()) + body + kOvershoot);
+  if (!series_.empty()) MakeRoomFor(std::min(preamble, MostPreambleBytes()) + body + kOvershoot);
 
   const std::uint64_t time = clock_.Now();
-  if (index == 0) first_time_ = time;
+  if (series_.empty()) first_time_ = time;
   PageVector<char> header;
   const auto start = Text<128>::Of(HeaderStart(), RoleText(series_.worker()), ',');
   const auto end = Text<256>::Of("},\n\"index\":", index, ",\"time\":[", time / kSecond, ',', time % kSecond,
@@ -80,15 +94,16 @@ void Recorder::OpenNextFile() {
                                  counts_.backward_calls, ',', counts_.step_marks, ',', counts_.ooms, "]\n");
   const Path path = series_.PathOf(index);
   if (!header.Append(start.view()) || !header.Append(process_) || !header.Append(end.view())) {
-    output_.Fail(path.view(), ENOMEM);
+    return output_.Fail(path.view(), ENOMEM);
   }
   output_.Open(path, {header.begin(), header.size()}, mode_);
   if (!output_.is_open()) return;
   catalog_.BeginFile();
   thread_ = 0;
   WritePreamble(preamble);
-  if (!series_.Add(time, output_.size())) output_.Fail(path.view(), ENOMEM);
   output_.Flush();
+  if (!output_.is_open()) return;
+  if (!series_.Add(time, output_.size())) return output_.Fail(path.view(), ENOMEM);
   output_.SetBudget(output_.size() + body);
 }
 
@@ -107,7 +122,7 @@ void Recorder::MakeRoomFor(std::uint64_t size) {
   }
   key_times.Push(first_time_);
   add_peaks([](Gauge gauge) { return gauge > Gauge::kOwnTensors; });
-  series_.SetNewestSize(output_.size() + (2 * kPageSize));
+  if (output_.is_open()) series_.SetNewestSize(output_.size() + (2 * kPageSize));
   series_.Shrink(max_size_ - size, max_size_ / kOldPreamblesShare, key_times);
 }
 

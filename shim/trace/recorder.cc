@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "shim/base/own_stack.h"
+
 namespace memtrace::shim {
 namespace {
 
@@ -19,25 +21,30 @@ constexpr bool IsShared(Kind kind) { return kind == Kind::kSharedCreated || kind
 void Recorder::Start(const Destination& destination) {
   started_ = true;
   series_.Begin(destination.stem, destination.worker);
-  process_.Clear();
-  if (!process_.Append(destination.process)) output_.Fail(destination.stem, ENOMEM);
-  mode_ = destination.mode;
+  prepare_ = destination.prepare;
+  worker_ = destination.worker;
   max_size_ = destination.max_size;
-  OpenNextFile();
+  OnOwnStack([this] { OpenNextFile(); });
 }
 
 void Recorder::Finish(std::uint32_t thread, int status, format::ExitWay way) {
-  if (output_.full()) OpenNextFile();
-  WriteTotals();
-  const std::uint64_t before = clock_.last();
-  if (thread != thread_) output_.Write<Row::kThread>(thread);
-  output_.Write<Row::kExit>(clock_.Now() - before, status, way);
-  output_.Close();
+  // Closing can be the first thing to fail, as when the folder was emptied. Then the exit goes into a new file.
+  for (int attempt = 0; attempt < 2 && (attempt == 0 || output_.error() != 0); ++attempt) {
+    Resume();
+    AdvanceSlow(thread);
+    ApplyRole();
+    WriteTotals();
+    const std::uint64_t before = clock_.last();
+    output_.Write<Row::kExit>(clock_.Now() - before, status, way);
+    output_.Close();
+  }
+  finished_ = true;
 }
 
 void Recorder::ForgetParent() {
   output_.Forget();
-  started_ = false;
+  started_ = finished_ = false;
+  outage_ = {};
   counts_ = {};
   ledger_ = {};
   catalog_.ForgetCounts();
@@ -57,8 +64,12 @@ void Recorder::FlushIfStale() {
   output_.Flush();
 }
 
-void Recorder::AdvanceSlow(std::uint32_t thread) {
-  if (output_.full()) OpenNextFile();
+void Recorder::AdvanceSlow(std::uint32_t thread, const BlockInfo* coming) {
+  if (output_.error() != 0) {
+    if (IsRetryDue(coming)) Resume();
+  } else if (output_.full()) {
+    OnOwnStack([this] { OpenNextFile(); });
+  }
   if (thread != thread_) output_.Write<Row::kThread>(thread);
   thread_ = thread;
 }
@@ -68,7 +79,7 @@ void Recorder::AdvanceSlow(std::uint32_t thread) {
   if (Block* stale = ledger_.Find(format::GaugeOf(info.kind), info.address)) [[unlikely]] {
     Free(thread, *stale);
   }
-  const std::uint64_t dt = Advance(thread);
+  const std::uint64_t dt = Advance(thread, &info);
   const Block* block = context == 0 ? nullptr
                                     : ledger_.Add({.address = info.address,
                                                    .size = info.size,
@@ -202,6 +213,7 @@ void Recorder::OutOfMemory(std::uint32_t thread, Id context, const Oom& oom) {
     AddProblem(format::Severity::kLost, kNoMemory);
     return;
   }
+  Resume();
   const std::uint64_t dt = Advance(thread);
   const std::uint64_t live = ledger_.TotalsOf(oom.device, Gauge::kTensors).live;
   catalog_.Define(context, output_);
@@ -285,7 +297,8 @@ void Recorder::AddNote(const Note& note) {
 }
 
 void Recorder::AddProblem(format::Severity severity, std::string_view sentence) {
-  AddNote({.type = Row::kProblem, .number = static_cast<int>(severity), .text = Text<768>::Of(sentence)});
+  OnOwnStack(
+      [&] { AddNote({.type = Row::kProblem, .number = static_cast<int>(severity), .text = Text<768>::Of(sentence)}); });
 }
 
 void Recorder::WriteNote(const Note& note) {

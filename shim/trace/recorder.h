@@ -19,20 +19,24 @@
 namespace memtrace::shim {
 
 struct Destination {
-  std::string_view stem;     // see Series
-  std::string_view process;  // the members of the header's "process", but for "role"
+  std::string_view stem;  // see Series
+  // Called once the folder exists, before each attempt at the first file. It appends the members of the header's
+  // "process", but for "role", and says how to write.
+  WriteMode (*prepare)(PageVector<char>& process) = nullptr;
   bool worker = false;
-  WriteMode mode = WriteMode::kMapped;
   std::uint64_t max_size = 0;
 };
 
 // Puts a process's events in one order: keeps the ledger, and writes the rows and each file's preamble.
-// Before Start it keeps the ledger only. Not thread-safe: the caller holds the process's one lock.
+// Before Start, and while the files cannot be written, it keeps the ledger only.
+// Not thread-safe: the caller holds the process's one lock.
 class Recorder {
  public:
   void Start(const Destination& destination);
   bool started() const { return started_; }
   void SetWorker(bool worker);
+  // If writing has failed, tries to go on in a new file. Events also do this by themselves, now and then.
+  void Resume();
   // Writes the totals and the exit, and closes the trace.
   void Finish(std::uint32_t thread, int status, format::ExitWay way);
   // In the child of a fork: drops the parent's trace and blocks.
@@ -110,6 +114,11 @@ class Recorder {
     std::uint64_t offset;
     std::uint64_t size;
   };
+  // A time in which the files cannot be written.
+  struct Outage {
+    std::optional<std::uint64_t> events_before;
+    std::uint64_t next_retry = 0;
+  };
   struct Counts {
     std::uint64_t events;
     std::uint64_t backward_calls;
@@ -118,15 +127,15 @@ class Recorder {
     std::uint64_t last_oom_time;
   };
 
-  // Starts an event, and returns its `dt`.
-  std::uint64_t Advance(std::uint32_t thread) {
+  // Starts an event, and returns its `dt`. An allocation passes its block.
+  std::uint64_t Advance(std::uint32_t thread, const BlockInfo* coming = nullptr) {
     if (output_.full() || thread != thread_) [[unlikely]] {
-      AdvanceSlow(thread);
+      AdvanceSlow(thread, coming);
     }
     const std::uint64_t before = clock_.last();
     return clock_.Now() - before;
   }
-  void AdvanceSlow(std::uint32_t thread);
+  void AdvanceSlow(std::uint32_t thread, const BlockInfo* coming = nullptr);
   std::uint64_t AgeOf(std::uint64_t time) const { return (clock_.last() - time) / kMicrosecond; }
   void WriteOtherAlloc(std::uint64_t dt, const Block& block, std::uint64_t identity);
   std::uint64_t KeyOf(const Block& block);
@@ -143,11 +152,16 @@ class Recorder {
 
   // preamble.cc
   void OpenNextFile();
+  void ApplyRole();
   void MakeRoomFor(std::uint64_t size);
   void WritePreamble(std::uint64_t budget);
   void WriteEarlierMemory();
   void WriteLiveBlocks(std::uint64_t budget);
   std::uint64_t MostPreambleBytes() const;
+
+  // recovery.cc
+  bool IsRetryDue(const BlockInfo* coming);
+  void Retry();
 
   Clock clock_;
   std::uint32_t thread_ = 0;
@@ -159,7 +173,11 @@ class Recorder {
   Output output_;
 
   Series series_;
+  decltype(Destination::prepare) prepare_ = nullptr;
   PageVector<char> process_;
+  bool worker_ = false;  // the files follow as soon as they can be changed
+  bool finished_ = false;
+  Outage outage_;
   WriteMode mode_ = WriteMode::kMapped;
   std::uint64_t max_size_ = 0;
   std::uint64_t first_time_ = 0;

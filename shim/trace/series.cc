@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <tuple>
 
 #include "shim/base/system.h"
 #include "shim/trace/output.h"
@@ -49,7 +48,7 @@ void Series::Shrink(std::uint64_t room, std::uint64_t room_for_preambles, std::s
     const bool thin = preambles > kMostPreambles || (total > room && preamble_bytes > room_for_preambles);
     if (!thin && total <= room) return;
     if (Entry* whole = thin ? nullptr : LeastValuedWhole(key_times)) {
-      Cut(*whole);
+      if (!Cut(*whole)) return;
     } else if (Entry* preamble = MostCrowdedPreamble()) {
       syscall(SYS_unlink, PathOf(preamble->index).c_str());
       files_.Erase(preamble);
@@ -89,14 +88,23 @@ Series::Entry* Series::MostCrowdedPreamble() {
   return crowded;
 }
 
-void Series::Cut(Entry& file) {
+bool Series::Cut(Entry& file) {
+  const File on_disk(PathOf(file.index).c_str(), O_WRONLY);
+  if (!on_disk && (errno == EMFILE || errno == ENFILE)) return false;
+  EndFileAt(on_disk, file.preamble_size);
   file.cut = true;
   file.size = file.preamble_size + Output::kEnding.size();
-  const File on_disk(PathOf(file.index).c_str(), O_WRONLY);
-  std::ignore = on_disk && on_disk.Truncate(file.size) && on_disk.WriteAt(file.preamble_size, Output::kEnding);
+  return true;
 }
 
-void Series::ChangeRole(bool worker, std::uint64_t offset, std::string_view patch) {
+bool Series::MeasureNewest() {
+  const std::optional<struct stat> status = StatusOfFile(PathOf(files_.back().index).c_str());
+  if (status) SetNewestSize(static_cast<std::uint64_t>(status->st_size));
+  return status.has_value();
+}
+
+bool Series::ChangeRole(bool worker, std::uint64_t offset, std::string_view patch) {
+  if (!File(PathOf(files_.back().index).c_str(), O_WRONLY)) return false;
   for (const Entry& file : files_) {
     worker_ = !worker;
     const Path before = PathOf(file.index);
@@ -104,7 +112,7 @@ void Series::ChangeRole(bool worker, std::uint64_t offset, std::string_view patc
     const File on_disk(before.c_str(), O_WRONLY);
     if (on_disk && on_disk.WriteAt(offset, patch)) syscall(SYS_rename, before.c_str(), PathOf(file.index).c_str());
   }
-  worker_ = worker;
+  return true;
 }
 
 }  // namespace memtrace::shim

@@ -1,6 +1,7 @@
 // Keeps a process's trace files under MEMTRACE_MAX_SIZE.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <string_view>
@@ -19,18 +20,24 @@ class Series {
   Path Prefix() const { return Path::Of(stem_, worker_ ? ".worker" : ""); }
   Path PathOf(std::uint32_t index) const { return Path::Of(Prefix(), '.', Padded{index, 4}, ".json"); }
   std::uint32_t next_index() const { return next_index_; }
+  bool empty() const { return files_.empty(); }
+  Path Folder() const { return Path::Of(BeforeLast(stem_.view(), '/')); }
   bool worker() const { return worker_; }
 
   // Notes a new file. Its size is known once it is done.
   bool Add(std::uint64_t start_time, std::uint64_t preamble_size);
   void SetNewestSize(std::uint64_t size) { files_.back().size = size; }
+  // Takes that size from the disk. False if the file is gone.
+  bool MeasureNewest();
+  // Readers take index 0 to mean that no event came before the file.
+  void SkipFirstIndex() { next_index_ = std::max(next_index_, 1U); }
 
   // Cuts and removes files until at most `room` bytes are left. `key_times` are times whose files are worth keeping
   // whole, the most valued first. Preambles without their events may take `room_for_preambles`.
   void Shrink(std::uint64_t room, std::uint64_t room_for_preambles, std::span<const std::uint64_t> key_times);
 
-  // Renames the files, and overwrites `patch` at `offset` in each.
-  void ChangeRole(bool worker, std::uint64_t offset, std::string_view patch);
+  // Renames the files, and overwrites `patch` at `offset` in each. False if they cannot be opened at present.
+  bool ChangeRole(bool worker, std::uint64_t offset, std::string_view patch);
 
  private:
   struct Entry {
@@ -44,7 +51,7 @@ class Series {
 
   Entry* LeastValuedWhole(std::span<const std::uint64_t> key_times);
   Entry* MostCrowdedPreamble();
-  void Cut(Entry& file);
+  bool Cut(Entry& file);
 
   Path stem_;
   bool worker_ = false;

@@ -2,6 +2,7 @@
 
 import ctypes.util
 import resource
+import shutil
 
 import pytest
 
@@ -113,6 +114,27 @@ def test_another_malloc_preloaded(tmp_path, name, order, loss, figures):
     run = trace(tmp_path, STEADY, is_loaded, env={"LD_PRELOAD": order.format(shim=SHIM, malloc=malloc)})
     assert run.printed == loss
     assert counted(run) == figures
+
+
+def test_a_second_copy_of_the_library_stands_aside(tmp_path, loss, figures):
+    copy = shutil.copy(SHIM, tmp_path / "copy.so")
+    run = trace(tmp_path, STEADY, env={"LD_PRELOAD": f"{SHIM} {copy}", "MEMTRACE_HEAP": "1"})
+    assert run.printed == loss
+    assert counted(run) == figures
+    assert len(raw_trace.processes(run)) == run.stderr.count("peak tensor memory") == 1
+
+
+@pytest.mark.matrix
+def test_threads_with_the_smallest_stack_lose_little_of_it(tmp_path):
+    stated_bound = 2048
+    program = PROGRAMS / "small_stacks.py"
+    untraced = bare(tmp_path, program).printed
+    run = trace(tmp_path, program, env={"MEMTRACE_NATIVE": "always", "MEMTRACE_HEAP": "1", "MEMTRACE_MAX_SIZE": "4MiB"})
+    extra = {name: used - untraced[name] for name, used in run.printed.items()}
+    assert max(extra.values()) <= stated_bound, extra
+    process = raw_trace.only_process(run)
+    assert len(process.files) > 1
+    assert any("libtorch" in getattr(frame, "module", "") for frame in process.ooms[0].context.native)
 
 
 @pytest.mark.matrix

@@ -22,8 +22,11 @@ test(
       'rows_test.cc',
       'secrets_test.cc',
       'sources_test.cc',
+      'stack_use_test.cc',
       'unwinder_test.cc',
     ],
+    # As in the library. Binding a function at its first call takes kilobytes of the stack that a test measures.
+    link_args: '-Wl,-z,now',
     cpp_args: '-DMEMTRACE_SOURCE_ROOT="@0@"'.format(meson.project_source_root()),
     link_with: [shim_core, trace_files],
     kwargs: executable_options,

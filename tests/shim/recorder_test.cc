@@ -2,6 +2,7 @@
 #include "shim/trace/recorder.h"
 
 #include <gtest/gtest.h>
+#include <sys/resource.h>
 
 #include <memory>
 #include <random>
@@ -19,11 +20,37 @@ using test::TraceFile;
 constexpr std::uint64_t kMiB = 1 << 20;
 constexpr std::pair kCpuTensors{format::kCpuDevice, static_cast<int>(Gauge::kTensors)};
 
+template <WriteMode kMode>
+WriteMode Prepare(PageVector<char>& process) {
+  process.Append(std::string_view(R"("pid":1)"));
+  return kMode;
+}
+
+// Lowers one of the process's limits for as long as it lasts.
+class Limit {
+ public:
+  Limit(int resource, rlim_t value) : resource_(resource) {
+    getrlimit(resource_, &before_);
+    const rlimit lowered{value, before_.rlim_max};
+    setrlimit(resource_, &lowered);
+  }
+  Limit(const Limit&) = delete;
+  Limit& operator=(const Limit&) = delete;
+  ~Limit() { setrlimit(resource_, &before_); }
+
+ private:
+  int resource_;
+  rlimit before_{};
+};
+
 // A random program, told to both a recorder and the model. Each of its lines allocates one kind on one device.
 class Program {
  public:
   Program(unsigned seed, WriteMode mode, std::uint64_t cap) : random_(seed) {
-    recorder_->Start({.stem = (folder_.path() / "p").native(), .process = R"("pid":1)", .mode = mode, .max_size = cap});
+    recorder_->Start(
+        {.stem = (folder_.path() / "run" / "p").native(),
+         .prepare = mode == WriteMode::kMapped ? Prepare<WriteMode::kMapped> : Prepare<WriteMode::kBuffered>,
+         .max_size = cap});
   }
 
   // The number of live blocks wanders towards `wanted_blocks`.
@@ -46,7 +73,7 @@ class Program {
     freed_.pop_back();
     Catalog& catalog = recorder_->catalog();
     const Frame frame{.place = catalog.InternFile("/a.py"), .native = false, .position = std::uint64_t(line)};
-    const Id stack = catalog.InternStack(0, catalog.InternPythonFrame(frame, [](Frame&) {}));
+    const Id stack = catalog.InternStack(0, catalog.InternPythonFrame(frame, 0, [](Frame&) {}));
     recorder_->Alloc(thread_, catalog.InternContext({.device = device, .kind = kind, .stack = stack}), block.info, 7);
     live_.push_back(block);
     Count(block, static_cast<std::int64_t>(size));
@@ -178,6 +205,40 @@ TEST_P(RandomProgram, TheTraceIsJsonWhileItIsWritten) {
   }
 }
 
+TEST_P(RandomProgram, TheTraceGoesOnAfterEachFailureThatPasses) {
+  Program program = Make(4 * kMiB);
+  for (int round = 0; round < 12; ++round) {
+    {
+      // The smaller file size limits fail a new file in its header or its preamble.
+      const Limit limit(round % 2 == 0 ? RLIMIT_NOFILE : RLIMIT_FSIZE, round % 2 == 0 ? 0 : round * round * 100);
+      program.Run(20'000, 300);
+    }
+    ASSERT_NE(program.recorder().output().error(), 0);
+    program.Allocate(std::uint64_t{1} << (36 + round), 1);
+    ASSERT_EQ(program.recorder().output().error(), 0);
+    program.FreeNewest();
+    program.Run(997 * round, 300);
+  }
+  program.Exit();
+  const std::vector<TraceFile> files = program.CheckedFiles();
+  EXPECT_EQ(files.back().exit_totals, program.totals());
+  EXPECT_EQ(EndOf(files.back()), program.event_count());
+  for (const TraceFile& file : files) EXPECT_TRUE(file.losses.empty()) << file.index;
+}
+
+TEST_P(RandomProgram, AFirstFileThatComesLateShowsTheGapBeforeIt) {
+  std::optional<Limit> limit(std::in_place, RLIMIT_NOFILE, 0);
+  Program program = Make(kMiB);
+  program.Run(1000, 50);
+  program.recorder().SetWorker(true);
+  limit.reset();
+  program.Exit();
+  const std::vector<TraceFile> files = program.CheckedFiles();
+  ASSERT_EQ(files.size(), 1U);
+  EXPECT_EQ(std::tuple(files[0].index, files[0].events_before, files[0].role), std::tuple(1, 1000U, "worker"));
+  EXPECT_EQ(files[0].exit_totals, program.totals());
+}
+
 INSTANTIATE_TEST_SUITE_P(Seeds, RandomProgram,
                          testing::Combine(testing::Values(1U, 2U, 3U),
                                           testing::Values(WriteMode::kMapped, WriteMode::kBuffered)));
@@ -225,6 +286,17 @@ TEST(Recorder, GoesOnCountingWhenItsFolderIsDeleted) {
   EXPECT_EQ(std::ranges::count(warnings, '\n'), 1) << warnings;
   EXPECT_EQ(program.recorder().ledger().TotalsOf(format::kCpuDevice, Gauge::kTensors).peak,
             program.totals().at(kCpuTensors).peak);
+}
+
+TEST(Recorder, GoesOnInAFolderThatWasEmptiedAndSaysWhatWasLost) {
+  Program program(8, WriteMode::kMapped, kMiB);
+  program.Run(100, 50);
+  std::filesystem::remove_all(program.folder() / "run");
+  program.Exit();
+  const std::vector<TraceFile> files = program.CheckedFiles();
+  ASSERT_EQ(files.size(), 1U);
+  EXPECT_EQ(files[0].exit_totals, program.totals());
+  EXPECT_EQ(files[0].losses.size(), 1U);
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include "shim/stacks/sources.h"
+#include "shim/base/clock.h"
 
 #include <gtest/gtest.h>
 
@@ -10,28 +11,46 @@
 namespace memtrace::shim {
 namespace {
 
+struct Indexed {
+  explicit Indexed(std::string_view text) {
+    EXPECT_TRUE(IndexLines(text, lines));
+    source = {text, lines};
+  }
+
+  PageVector<IndexedLine> lines;
+  SourceText source;
+};
+
+TEST(SourceLine, IsRedactedBeforeItIsCutBetweenCharacters) {
+  const std::string start = "f('" + std::string(380, 'x') + "', '";
+  const std::string text = start + "hf_" + std::string(34, 'a') + "')\r" + std::string(399, 'y') + "é";
+  const Indexed file(text);
+  EXPECT_EQ(file.source.Quote(1).view(), start + "***')");
+  EXPECT_EQ(file.source.Quote(2).view(), std::string(399, 'y'));
+}
+
 TEST(SourceLine, IgnoresAByteOrderMarkIndentationAndCrLf) {
-  constexpr std::string_view kFile = "\xef\xbb\xbfimport torch\r\n\r\n    x = 1";
-  EXPECT_EQ(SourceLine(kFile, 1), "import torch");
-  EXPECT_EQ(SourceLine(kFile, 3), "x = 1");
-  for (const int line : {0, 2, 4}) EXPECT_EQ(SourceLine(kFile, line), "");
+  const Indexed file("\xef\xbb\xbfimport torch\r\n\r\n    x = 1");
+  EXPECT_EQ(file.source.Quote(1).view(), "import torch");
+  EXPECT_EQ(file.source.Quote(3).view(), "x = 1");
+  for (const int line : {0, 2, 4}) EXPECT_EQ(file.source.Quote(line).view(), "");
 }
 
 TEST(EnclosingClass, FindsOnlyTheClassWhoseBodyHoldsTheDefinition) {
-  constexpr std::string_view kFile =
+  const Indexed file(
       "class Net(nn.Module):\n"
       "    def __init__(self):\n"
       "        def inner(): pass\n"
       "\n"
       "    def forward(self): pass\n"
-      "def free(): pass\n";
-  EXPECT_EQ(EnclosingClass(kFile, 5), "Net");
-  EXPECT_EQ(EnclosingClass(kFile, 3), "");
-  EXPECT_EQ(EnclosingClass(kFile, 6), "");
+      "def free(): pass\n");
+  EXPECT_EQ(file.source.EnclosingClass(5), "Net");
+  EXPECT_EQ(file.source.EnclosingClass(3), "");
+  EXPECT_EQ(file.source.EnclosingClass(6), "");
 }
 
 TEST(EnclosingScope, FindsTheInnermostLoopOrFunction) {
-  constexpr std::string_view kFile =
+  const Indexed file(
       "async def train():\n"
       "    for x in zip(\n"
       "        a, b\n"
@@ -45,11 +64,11 @@ TEST(EnclosingScope, FindsTheInnermostLoopOrFunction) {
       "    else:\n"
       "        done()\n"
       "if main:\n"
-      "    train()\n";
-  EXPECT_EQ(EnclosingScope(kFile, 6), 5);
-  EXPECT_EQ(EnclosingScope(kFile, 10), 2);
-  EXPECT_EQ(EnclosingScope(kFile, 12), 1);
-  for (const int line : {0, 1, 14, 15}) EXPECT_EQ(EnclosingScope(kFile, line), 0);
+      "    train()\n");
+  EXPECT_EQ(file.source.EnclosingScope(6), 5);
+  EXPECT_EQ(file.source.EnclosingScope(10), 2);
+  EXPECT_EQ(file.source.EnclosingScope(12), 1);
+  for (const int line : {0, 1, 14, 15}) EXPECT_EQ(file.source.EnclosingScope(line), 0);
 }
 
 TEST(ClassInQualifiedName, LooksThroughComprehensionsButNotFunctions) {
@@ -59,15 +78,31 @@ TEST(ClassInQualifiedName, LooksThroughComprehensionsButNotFunctions) {
   EXPECT_EQ(ClassInQualifiedName("train"), "");
 }
 
-TEST(Sources, KeepsTheUsersFileAsItWasWhenFirstSeen) {
+TEST(Sources, KeepsEachVersionOfTheUsersFile) {
   const test::TemporaryFolder folder;
-  const std::string path = folder.path() / "train.py";
-  std::ofstream(path) << "before";
+  const Path path = Path::Of(folder.path().native(), "/train.py");
+  std::ofstream(path.c_str()) << "before";
   Sources sources;
-  EXPECT_EQ(sources.Content(1, path), "before");
-  std::ofstream(path) << "after";
-  EXPECT_EQ(sources.Content(2, "<string>"), "");
-  EXPECT_EQ(sources.Content(1, path), "before");
+  sources.SetStartTime(ReadClock(CLOCK_REALTIME));
+  const Sources::VersionId original = sources.Original(path);
+  std::ofstream(path.c_str()) << "after";
+  EXPECT_FALSE(sources.IsUnchanged(path));
+  EXPECT_EQ(sources.TextOf(sources.Current(path), path).text, "after");
+  EXPECT_EQ(sources.Original(path), original);
+  EXPECT_EQ(sources.TextOf(original, path).text, "before");
+}
+
+TEST(Sources, TellsApartVersionsWithOneSizeAndTime) {
+  const test::TemporaryFolder folder;
+  const Path path = Path::Of(folder.path().native(), "/made.py");
+  Sources sources;
+  const auto time = std::filesystem::last_write_time(folder.path());
+  for (const char* text : {"x = 1", "x = 2"}) {
+    std::ofstream(path.c_str()) << text;
+    std::filesystem::last_write_time(path.c_str(), time);
+    EXPECT_EQ(sources.TextOf(sources.Current(path), path).text, text);
+  }
+  EXPECT_EQ(sources.Original(path), 0U);
 }
 
 }  // namespace

@@ -119,7 +119,9 @@ std::vector<TraceFile> ReadTraceFiles(const fs::path& folder) {
 
 std::uint64_t BytesIn(const fs::path& folder) {
   std::uint64_t bytes = 0;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) bytes += entry.file_size();
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
+    if (entry.is_regular_file()) bytes += entry.file_size();
+  }
   return bytes;
 }
 

@@ -66,6 +66,9 @@ int main(void) {
   SHOW("layout.wide_data", sizeof(PyCompactUnicodeObject));
   SHOW("kObjectSize", offsetof(PyVarObject, ob_size));
   SHOW("kObjectSize", offsetof(PyASCIIObject, length));
+  SHOW("kObjectType", offsetof(PyObject, ob_type));
+  SHOW("CodeConstants(layout)", offsetof(PyCodeObject, co_consts));
+  SHOW("TupleItems(layout)", offsetof(PyTupleObject, ob_item));
   SHOW("kBytesData", offsetof(PyBytesObject, ob_sval));
   SHOW("kStringState", offsetof(PyASCIIObject, state));
   SHOW("kTypeBasicSize", offsetof(PyTypeObject, tp_basicsize));

@@ -1,0 +1,78 @@
+#include "shim/stacks/source_text.h"
+
+#include "format/secrets.h"
+
+namespace memtrace::shim {
+namespace {
+
+bool Has(const SourceText& source, int line) {
+  return line >= 1 && static_cast<std::size_t>(line) <= source.lines.size();
+}
+
+std::string_view StrippedLine(const SourceText& source, int line) {
+  if (!Has(source, line)) return {};
+  const std::size_t end = Has(source, line + 1) ? source.lines[line].start : source.text.size();
+  return Strip(Tail(Head(source.text, end), source.lines[line - 1].start));
+}
+
+int ParentOf(const SourceText& source, int line) { return Has(source, line) ? source.lines[line - 1].parent : 0; }
+
+// The keyword that a statement starts with, but for `async`.
+std::string_view KeywordOf(std::string_view statement) {
+  if (statement.starts_with("async ")) TakeUntil(statement, ' ');
+  return TakeUntil(statement, ' ');
+}
+
+}  // namespace
+
+bool IndexLines(std::string_view text, PageVector<IndexedLine>& lines) {
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  const std::size_t first = lines.size();
+  const auto indent_at = [text](std::size_t start) { return Tail(text, start).find_first_not_of(" \t"); };
+  std::uint32_t latest = 0;  // the last line that can be a parent
+  for (std::size_t start = text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0; start < text.size();) {
+    const std::size_t indent = indent_at(start);
+    std::uint32_t parent = indent == 0 ? 0 : latest;
+    while (parent != 0 && indent_at(lines[first + parent - 1].start) >= indent)
+      parent = lines[first + parent - 1].parent;
+    if (!lines.Push({static_cast<std::uint32_t>(start), parent})) return false;
+    // Comments and blank lines open no block. Nor does a closing bracket, which may end a header of several lines.
+    const std::string_view opener = Head(Tail(Tail(text, start), indent), 1);
+    if (!Contains("#)]}\r\n", opener)) latest = static_cast<std::uint32_t>(lines.size() - first);
+    // Python also ends a line at a carriage return that stands alone.
+    while (start < text.size() && text[start] != '\n' && text[start] != '\r') ++start;
+    start += Tail(text, start).starts_with("\r\n") ? 2 : 1;
+  }
+  return true;
+}
+
+Text<SourceText::kLongestQuote + 1> SourceText::Quote(int line) const {
+  // Redacted before it is cut, since half a token has no known shape.
+  constexpr std::size_t kLongestSearched = 16 * kLongestQuote;
+  Text<kLongestQuote + 2> whole;
+  format::RedactSource(Head(StrippedLine(*this, line), kLongestSearched),
+                       [&whole](std::string_view piece) { whole.Add(piece); });
+  std::size_t length = std::min(whole.view().size(), kLongestQuote);
+  while (length > 0 && (whole.c_str()[length] & 0xc0) == 0x80) --length;
+  return Text<kLongestQuote + 1>::Of(Head(whole.view(), length));
+}
+
+std::string_view SourceText::EnclosingClass(int line) const {
+  while ((line = ParentOf(*this, line)) != 0) {
+    const std::string_view statement = StrippedLine(*this, line);
+    const std::string_view keyword = KeywordOf(statement);
+    if (keyword == "def") break;
+    if (keyword == "class") return Strip(Tail(Head(statement, statement.find_first_of("(:")), keyword.size()));
+  }
+  return {};
+}
+
+int SourceText::EnclosingScope(int line) const {
+  while ((line = ParentOf(*this, line)) != 0) {
+    const std::string_view keyword = KeywordOf(StrippedLine(*this, line));
+    if (keyword == "for" || keyword == "while" || keyword == "def") break;
+  }
+  return line;
+}
+
+}  // namespace memtrace::shim
