@@ -80,7 +80,8 @@ def test_the_hosts_peak_is_simultaneous_and_counts_shared_memory_once(tmp_path):
 
 
 def assert_forks_are_whole(run, count):
-    parent, *children = raw_trace.processes(run)
+    # On a busy machine, the first child can allocate before its parent's threads do.
+    parent, *children = sorted(raw_trace.processes(run), key=lambda process: process.header["forked"])
     assert [[block.size for block in child.blocks] for child in children] == [[5000 + i] for i in range(count)]
     assert {child.exit_status for child in [parent, *children]} == {0}
     assert parent.totals.live == 0
