@@ -7,6 +7,8 @@
 #include <optional>
 #include <string_view>
 
+#include "format/text.h"
+
 namespace memtrace::format {
 
 inline constexpr std::string_view kSizeExamples = "a size such as 2GiB, 2 gb, 1.5G or 1048576";
@@ -14,15 +16,6 @@ inline constexpr std::string_view kSizeExamples = "a size such as 2GiB, 2 gb, 1.
 namespace size_internal {
 
 __extension__ using Wide = unsigned __int128;
-
-constexpr char Lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
-
-constexpr std::string_view Trim(std::string_view text) {
-  constexpr std::string_view kBlank = " \t\r\n";
-  while (!text.empty() && kBlank.find(text.front()) != std::string_view::npos) text.remove_prefix(1);
-  while (!text.empty() && kBlank.find(text.back()) != std::string_view::npos) text.remove_suffix(1);
-  return text;
-}
 
 // "kB", "MB", ... are powers of 1000. "KiB", "Ki" and a bare "K" are powers of 1024, as in coreutils.
 constexpr std::optional<std::uint64_t> UnitBytes(std::string_view unit) {
@@ -46,7 +39,7 @@ constexpr std::optional<std::uint64_t> UnitBytes(std::string_view unit) {
 // Rounds down to a whole byte. Refuses a comma, which may mean decimals or thousands, and 2^53 or more.
 constexpr std::optional<std::uint64_t> ParseSize(std::string_view text) {
   using size_internal::Wide;
-  text = size_internal::Trim(text);
+  text = Strip(text);
   Wide number = 0;
   Wide scale = 1;
   int digits = 0;
@@ -61,7 +54,7 @@ constexpr std::optional<std::uint64_t> ParseSize(std::string_view text) {
       break;
     }
   }
-  const std::optional<std::uint64_t> unit = size_internal::UnitBytes(size_internal::Trim(text));
+  const std::optional<std::uint64_t> unit = size_internal::UnitBytes(Strip(text));
   if (digits == 0 || !unit || (*unit == 1 && number % scale != 0)) return std::nullopt;
   const Wide bytes = number * *unit / scale;
   if (bytes >= Wide{1} << 53) return std::nullopt;

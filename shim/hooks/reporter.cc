@@ -10,17 +10,31 @@ namespace memtrace::shim {
 
 constinit thread_local Reporter reporter;
 
-// NOLINTNEXTLINE(readability-identifier-naming)
-[[gnu::hot]] void Reporter::reportMemoryUsage(void* pointer, std::int64_t size, std::size_t total_allocated,
-                                              std::size_t total_reserved, torch::Device device) {
+namespace {
+
+// Out of line, so that a report for the CPU need not keep these arguments.
+[[gnu::noinline, gnu::hot]] void ReportOnDevice(void* pointer, std::int64_t size, std::size_t total_allocated,
+                                                std::size_t total_reserved, torch::Device device) {
   const std::optional<int> ordinal = torch::OrdinalOf(device);
   if (!ordinal) {
     RecordProblem(format::Severity::kUnseen, "Memory on devices other than the CPU and CUDA cards is not traced.");
   } else if (size < 0) {
     RecordFree(Gauge::kTensors, pointer);
-  } else if (device.type == torch::DeviceType::kCuda) {
+  } else {
     RecordAlloc(Kind::kOwned, *ordinal, pointer, static_cast<std::uint64_t>(size));
     cuda_listener::OnCachedAlloc(*ordinal, total_allocated, total_reserved);
+  }
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+[[gnu::hot]] void Reporter::reportMemoryUsage(void* pointer, std::int64_t size, std::size_t total_allocated,
+                                              std::size_t total_reserved, torch::Device device) {
+  if (device.type != torch::DeviceType::kCpu) [[unlikely]] {
+    ReportOnDevice(pointer, size, total_allocated, total_reserved, device);
+  } else if (size < 0) {
+    RecordFree(Gauge::kTensors, pointer);
   } else if (mapping != nullptr) {
     mapping->address = pointer;
     RecordShared(mapping->kind, pointer, static_cast<std::uint64_t>(size), mapping->identity);
