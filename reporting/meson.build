@@ -130,6 +130,18 @@ units = {
     'render/json/report',
     'render/json/values',
   ],
+  'dry_run': [
+    'analyses/dry_run',
+    'commands/fit_command',
+    'launch/cards',
+    'launch/dry_run',
+    'launch/fit_search',
+    'launch/fit_prober',
+    'launch/scratch',
+    'render/json/dry_run',
+    'render/text/fit',
+    'wording/dry_run',
+  ],
   'commands': [
     'commands/check_command',
     'commands/check_tests_command',

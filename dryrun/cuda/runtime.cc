@@ -228,7 +228,9 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attr, const void* /*func*/
   *attr = {};
   attr->maxThreadsPerBlock = 1024;
   attr->numRegs = 32;
-  attr->ptxVersion = attr->binaryVersion = Machine::Get().model.architecture;
+  // CUB refuses a version that PyTorch was not built for. An sm_89 card runs the code for sm_86.
+  const int architecture = Machine::Get().model.architecture;
+  attr->ptxVersion = attr->binaryVersion = architecture == 89 ? 86 : architecture;
   return cudaSuccess;
 }
 

@@ -243,7 +243,9 @@ class Report:
         return {region.name: region for region in self.regions}[name]
 
     def _sentences(self) -> list[str]:
+        dry = self.json.get("dry_run")
         return [
+            *([dry["message"], *(doubt["message"] for doubt in dry["doubts"])] if dry else []),
             *([] if self.complete else ["The trace is incomplete."]),
             *self.problems,
             *(

@@ -8,6 +8,7 @@
 namespace memtrace {
 
 // Of one process.
+void ReadDryRun(ProcessFacts& facts, ProcessReport& process);
 void FindProblems(ProcessFacts& facts, ProcessReport& process);
 void DiagnoseCardOoms(ProcessFacts& facts, ProcessReport& process);
 // One finding for each site and device whose tensors pile up with the steps.

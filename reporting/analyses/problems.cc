@@ -81,7 +81,7 @@ void GatherProblems(const Run& run, Report& report) {
   report.complete = run.unreadable.empty() && std::ranges::all_of(report.processes, &ProcessReport::complete);
   for (const std::string& error : run.unreadable) report.problems.emplace_back(problem::UnreadableFile{error});
   ListProblemsOfProcesses(report);
-  NoteMissingRanks(report);
+  if (!report.dry_run) NoteMissingRanks(report);
   NoteDroppedDetail(report);
 }
 

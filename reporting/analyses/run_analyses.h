@@ -18,6 +18,8 @@ struct HostGroup {
 
 // Fills Report::hosts and Report::devices.
 void AddUpHosts(const Run& run, const std::vector<HostGroup>& groups, Report& report);
+// Fills Report::dry_run.
+void MergeDryRuns(Report& report);
 // Fills Report::regions.
 void MergeRegions(Report& report);
 // Memory that grows with the steps and is not tensor storage. A worker is judged by its parent's steps.

@@ -6,6 +6,7 @@
 namespace memtrace {
 
 Command RunCommand();
+Command FitCommand();
 Command ReportCommand();
 Command DiffCommand();
 Command CheckCommand();
@@ -18,6 +19,7 @@ Command CheckTestsCommand();
 std::vector<Command> Commands() {
   return {
       RunCommand(),         //
+      FitCommand(),         //
       ReportCommand(),      //
       DiffCommand(),        //
       CheckCommand(),       //

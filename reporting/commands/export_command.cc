@@ -15,6 +15,7 @@
 #include "reporting/util/status.h"
 #include "reporting/util/terminal.h"
 #include "reporting/util/text.h"
+#include "reporting/wording/dry_run.h"
 #include "reporting/wording/run.h"
 
 namespace memtrace {
@@ -125,6 +126,7 @@ absl::StatusOr<int> Export(const Arguments& arguments) {
   MEMTRACE_RETURN_IF_ERROR(out->Commit());
 
   PrintNotice(absl::StrCat("wrote ", *path == "-" ? "" : *path + ": ", written));
+  if (report.dry_run) PrintNotice(Sentence(*report.dry_run));
   for (const std::string& problem : Sentences(report.problems)) PrintNotice(problem);
   for (const std::string& note : Sentences(report.notes)) PrintNotice(note);
   return kExitOk;

@@ -15,10 +15,14 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "format/settings.h"
 #include "reporting/analyses/build_report.h"
 #include "reporting/commands/command.h"
+#include "reporting/launch/cards.h"
 #include "reporting/launch/child_process.h"
+#include "reporting/launch/dry_run.h"
 #include "reporting/launch/preload.h"
 #include "reporting/read/trace_header.h"
 #include "reporting/render/text/report.h"
@@ -26,6 +30,7 @@
 #include "reporting/util/status.h"
 #include "reporting/util/terminal.h"
 #include "reporting/util/text.h"
+#include "reporting/wording/dry_run.h"
 
 namespace memtrace {
 namespace {
@@ -69,7 +74,56 @@ void MarkUntraced(const std::filesystem::path& out, const std::string& launch) {
       .IgnoreError();
 }
 
-absl::Status ReportOnLaunch(const std::string& out, const std::string& launch, std::time_t began, bool quiet) {
+std::string ForTheShell(const std::string& word) {
+  const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || std::strchr("+,-./:=@_", c) != nullptr; };
+  if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
+  return "'" + absl::StrReplaceAll(word, {{"'", "'\\''"}}) + "'";
+}
+
+// After a real card ran out of memory.
+void SuggestFit(const Report& report, std::vector<std::string> command) {
+  const absl::StatusOr<std::vector<CardProfile>> known = KnownCards();
+  if (report.dry_run || !known.ok()) return;
+  for (const ProcessReport& process : report.processes) {
+    for (const DeviceUsage& device : process.devices) {
+      if (device.capacity <= 0 || std::ranges::count(process.ooms, device.name, &Oom::device) == 0) continue;
+      const std::int64_t count = process.info.world_size.value_or(process.devices.back().device + 1);
+      std::ranges::transform(command, command.begin(), ForTheShell);
+      PrintNotice(absl::StrCat(
+          "to find what would fit, without the card (put {} in place of the batch size): memtrace fit --card ",
+          count > 1 ? absl::StrCat(count, "x") : "", NameOfRealCard(device.card, device.capacity, *known), " -- ",
+          absl::StrJoin(command, " ")));
+      return;
+    }
+  }
+}
+
+// Null for a real run.
+absl::StatusOr<std::unique_ptr<Scratch>> PrepareDryRun(const Arguments& arguments, const std::string& trace_folder) {
+  if (!arguments.Has("dry-run")) {
+    if (arguments.Has("steps") || arguments.Has("keep"))
+      return absl::InvalidArgumentError("--steps and --keep need --dry-run CARD");
+    return nullptr;
+  }
+  MEMTRACE_ASSIGN_OR_RETURN(const std::vector<CardProfile> known, KnownCards());
+  MEMTRACE_ASSIGN_OR_RETURN(const PretendCard card, ParseCard(*arguments.Value("dry-run"), known));
+  MEMTRACE_ASSIGN_OR_RETURN(const std::string steps, ParseSteps(arguments.Value("steps")));
+  MEMTRACE_ASSIGN_OR_RETURN(std::unique_ptr<Scratch> scratch, Scratch::Create());
+  MEMTRACE_RETURN_IF_ERROR(EnterDryRun(card, steps, *scratch, trace_folder));
+  return scratch;
+}
+
+absl::Status EndDryRun(const Arguments& arguments, std::unique_ptr<Scratch> scratch, bool quiet) {
+  absl::Status kept;
+  for (const std::string& path : arguments.Values("keep")) kept.Update(scratch->Keep(path));
+  if (const std::vector<DivertedFile> diverted = scratch->Clear(); !diverted.empty() && !quiet)
+    PrintNotice(Sentence(diverted));
+  return kept;
+}
+
+// FailedPrecondition if a dry run had to end the job.
+absl::Status ReportOnLaunch(const std::string& out, const std::string& launch, std::time_t began, bool quiet,
+                            const std::vector<std::string>& command) {
   // A file server's clock may be some way off.
   constexpr std::time_t kClockSkew = 3600;
   absl::StatusOr<Run> run = OpenLaunch(out, launch, (began - kClockSkew) * Nanos{1'000'000'000});
@@ -81,10 +135,14 @@ absl::Status ReportOnLaunch(const std::string& out, const std::string& launch, s
                      out, "; try `memtrace doctor`"));
   }
   MEMTRACE_ASSIGN_OR_RETURN(const Report report, BuildReport(*run));
+  if (report.dry_run && report.dry_run->refusal)
+    return absl::FailedPreconditionError(Sentence(*report.dry_run->refusal));
   const bool any_oom = std::any_of(report.processes.begin(), report.processes.end(),
                                    [](const ProcessReport& process) { return !process.ooms.empty(); });
   if (quiet && report.complete && !any_oom) return absl::OkStatus();
-  return PrintResult("\n" + RenderText(report, TextOptions::For(stdout)));
+  MEMTRACE_RETURN_IF_ERROR(PrintResult("\n" + RenderText(report, TextOptions::For(stdout))));
+  SuggestFit(report, command);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<int> RunTraced(const Arguments& arguments) {
@@ -102,8 +160,17 @@ absl::StatusOr<int> RunTraced(const Arguments& arguments) {
   const std::time_t began = std::time(nullptr);
   const std::string launch = NameLaunch(began, out);
   setenv("MEMTRACE_LAUNCH", launch.c_str(), 1);
+  // A dry run may write to one folder only, so the name is settled here and not by a scheduler's variables.
+  if (arguments.Has("dry-run") && settings.run.empty()) setenv("MEMTRACE_RUN", launch.c_str(), 1);
+  const std::filesystem::path trace_folder =
+      std::filesystem::path(out) / (settings.run.empty() ? launch : std::string(settings.run));
+  MEMTRACE_ASSIGN_OR_RETURN(std::unique_ptr<Scratch> scratch, PrepareDryRun(arguments, trace_folder));
 
   MEMTRACE_ASSIGN_OR_RETURN(const ChildEnding ending, RunChild(arguments.operands));
+  if (scratch != nullptr) {
+    rmdir(trace_folder.c_str());  // if nothing was traced
+    MEMTRACE_RETURN_IF_ERROR(EndDryRun(arguments, std::move(scratch), settings.quiet));
+  }
   if (!ending.started) {
     MarkUntraced(out, launch);
     return ending.status;
@@ -114,7 +181,9 @@ absl::StatusOr<int> RunTraced(const Arguments& arguments) {
     PrintNotice(absl::StrCat("the command was ended by signal ", ending.signal, " (", strsignal(ending.signal), ")",
                              ending.signal == SIGKILL ? ", which is what the kernel sends when memory runs out" : ""));
   }
-  if (const absl::Status reported = ReportOnLaunch(out, launch, began, settings.quiet); !reported.ok()) {
+  if (const absl::Status reported = ReportOnLaunch(out, launch, began, settings.quiet, arguments.operands);
+      !reported.ok()) {
+    if (absl::IsFailedPrecondition(reported)) return reported;
     PrintNotice(std::string(reported.message()));
   }
   return ending.status;
@@ -127,6 +196,11 @@ Command RunCommand() {
   for (const format::Setting& setting : format::kSettings) {
     flags.push_back({setting.flag, setting.value_name, absl::StrCat(setting.help, " Sets ", setting.variable, ".")});
   }
+  flags.push_back({"dry-run", "CARD", "Run on a pretend card, without a GPU. `memtrace fit --cards` lists them."});
+  flags.push_back(
+      {"steps", "N|all", "With --dry-run: run this many optimizer steps. By default, until memory has settled."});
+  flags.push_back(
+      {"keep", "PATH", "With --dry-run: do not discard what the job writes to this file or folder. Repeatable."});
   return {
       .name = "run",
       .summary = "Trace a command, then print its report.",
@@ -135,7 +209,7 @@ Command RunCommand() {
           "Runs COMMAND with libmemtrace.so preloaded, then prints the report. Every process of it that allocates a "
           "tensor is traced. Signals are passed on, and the exit status is the command's.",
       .flags = flags,
-      .examples = {"memtrace run -- python train.py",
+      .examples = {"memtrace run -- python train.py", "memtrace run --dry-run h100 -- python train.py",
                    "memtrace run --limit 2GiB --native always -- python train.py --epochs 1",
                    "memtrace run --out /scratch/traces -- torchrun --nproc-per-node 4 train.py"},
       .run = RunTraced,

@@ -165,6 +165,7 @@ Measurement ReadMeasurement(const JsonValue& root) {
   Measurement measurement{.ooms = ReadIncidents(root["ooms"]), .leaks = ReadIncidents(root["leaks"])};
   for (const auto& [key, value] : root["environment"].OptionalMembers()) {
     if (key == "torch") measurement.torch = value.Text();
+    if (key == "dry_run") measurement.dry_run = value.Text();
     if (key == "threads") measurement.threads = value.TextOrCount();
   }
   for (const auto& [process, devices] : root["processes"].Members()) {
@@ -193,6 +194,7 @@ std::string BaselineText(const Baseline& baseline) {
                {"ooms", IncidentsJson(measurement.ooms)},
                {"leaks", IncidentsJson(measurement.leaks)}};
   if (!measurement.torch.empty()) json["environment"]["torch"] = measurement.torch;
+  if (!measurement.dry_run.empty()) json["environment"]["dry_run"] = measurement.dry_run;
   if (std::uint32_t threads = 0; absl::SimpleAtoi(measurement.threads, &threads)) {
     json["environment"]["threads"] = threads;
   } else if (!measurement.threads.empty()) {

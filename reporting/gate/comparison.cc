@@ -42,6 +42,11 @@ Comparison Compare(const Measurement& before, const Measurement& after) {
   comparison.new_leaks = NewIncidents(before.leaks, after.leaks);
   NoteDifference(/*threads=*/false, before.torch, after.torch, comparison);
   NoteDifference(/*threads=*/true, before.threads, after.threads, comparison);
+  comparison.dry_run = after.dry_run;
+  if (before.dry_run != after.dry_run && !before.peaks.empty()) {
+    comparison.same_environment = false;
+    comparison.notes.push_back({remark::CardDiffers{before.dry_run, after.dry_run}});
+  }
   return comparison;
 }
 

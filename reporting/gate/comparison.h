@@ -62,6 +62,7 @@ struct Comparison {
   std::vector<Remark> notes;
   bool same_environment = true;  // false if torch's version or the thread count differs
   bool for_pytest = false;       // the user gave the plugin's flags, so advice names those
+  std::string dry_run;           // the newer run's card; empty if it is real
 };
 
 // Pairs the peaks and matches their sites; judges nothing. A region's device that one side lacks counts as empty there.

@@ -152,6 +152,13 @@ Comparison Judge(const std::optional<Baseline>& baseline, const Measurement& run
   if (!baseline && !mode.update && policy.max_peak.empty() && policy.max_reserved.empty()) {
     return {.outcome = Outcome::kUnjudged, .reasons = {{remark::Plain::kNoLimit}}};
   }
+  // Not even --update goes past this, or a dry run could quietly replace the figures of a real card.
+  if (baseline && !baseline->measurement.peaks.empty() && baseline->measurement.dry_run != run.dry_run && !mode.prune) {
+    return {.outcome = Outcome::kUnjudged,
+            .reasons = {{remark::CardDiffers{baseline->measurement.dry_run, run.dry_run, /*judged=*/true}}},
+            .same_environment = false,
+            .dry_run = run.dry_run};
+  }
   Comparison comparison = Compare(baseline ? Expected(*baseline, run, policy, mode) : Measurement(), run);
   comparison.reasons = run.defects;
   Judgement judgement(comparison, policy, mode);

@@ -88,6 +88,11 @@ void AddEnvironment(const Report& report, Measurement& measurement) {
   }
   measurement.torch = absl::StrJoin(torch, ", ");
   measurement.threads = absl::StrJoin(threads, ", ");
+  if (!report.dry_run) return;
+  measurement.dry_run = report.dry_run->card;
+  measurement.notes.push_back({*report.dry_run});
+  for (const Doubt& doubt : report.dry_run->doubts) measurement.notes.push_back({doubt});
+  if (report.dry_run->refusal) measurement.defects.push_back({*report.dry_run->refusal});
 }
 
 // Which spans the size cap drops differs between runs, so what is left of a region's peak is no figure to gate.

@@ -42,6 +42,7 @@ struct Measurement {
   std::vector<Remark> defects;   // why the figures cannot be trusted
   std::vector<Remark> notes;     // what is shown and not gated
   bool regions_dropped = false;  // the size cap dropped spans, so `peaks` has no regions
+  std::string dry_run;           // the card; empty for a real run
 };
 
 // For `check`: each main process or rank, and each region.

@@ -55,6 +55,10 @@ struct EnvironmentDiffers {
   bool threads = false;  // or else torch's version
   std::string before, after;
 };
+struct CardDiffers {
+  std::string before, after;  // each the card of a dry run, or empty for a real one
+  bool judged = false;        // or else only compared
+};
 struct WorkersNotGated {
   std::int64_t workers = 0, highest_bytes = 0;
   std::string device;
@@ -89,7 +93,7 @@ struct Remark {
   // A Finding is one that is shown and not gated, and Quoted is an error's message.
   std::variant<Quoted, Problem, PeakCaveat, Finding, remark::Plain, remark::Incomplete, remark::ProcessFailed,
                remark::EnvironmentDiffers, remark::WorkersNotGated, remark::ReceivedNotGated, remark::Subjects,
-               remark::IdleLimit, remark::Incidents, remark::BaselineFile>
+               remark::IdleLimit, remark::Incidents, remark::BaselineFile, remark::CardDiffers, DryRun, Doubt, Refusal>
       what;
   Side side = Side::kOnly;
 };

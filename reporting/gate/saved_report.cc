@@ -110,6 +110,12 @@ Report ReadReport(const JsonValue& root) {
   Report report{.complete = root["complete"].Flag(), .devices = ReadDevices(root["devices"])};
   for (const std::string& text : ReadTexts(root["problems"])) report.problems.emplace_back(Quoted{text});
   for (const JsonValue& entry : root["processes"].Items()) report.processes.push_back(ReadProcess(entry));
+  if (const JsonValue dry = root["dry_run"]; dry.present()) {
+    report.dry_run = {.card = dry["card"].Text()};
+    for (const JsonValue& doubt : dry["doubts"].OptionalItems()) {
+      report.dry_run->doubts.push_back({Doubt::Kind::kQuoted, doubt["message"].Text(), ReadSite(doubt["site"])});
+    }
+  }
   // The gate does not ask which process an OOM was in.
   for (const JsonValue& entry : root["ooms"].Items()) {
     if (report.processes.empty()) {

@@ -16,6 +16,7 @@ absl::StatusOr<Measurement> MeasureTests(const std::string& path, const Report& 
   Measurement measurement{.torch = of_run.torch, .threads = of_run.threads};
   MEMTRACE_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(path));
   MEMTRACE_RETURN_IF_ERROR(ReadJsonDocument(path, text, {"memtrace-tests"}, [&](const JsonValue& root) {
+    measurement.dry_run = root["dry_run"].OptionalText();
     for (const JsonValue& test : root["tests"].Items()) {
       const Subject subject{.region = test["name"].Text(), .device = test["device"].Text()};
       Peak& peak = measurement.peaks[subject] = {.bytes = test["bytes"].Count()};

@@ -13,6 +13,7 @@
 
 #include "format/trace_format.h"
 #include "reporting/model/card.h"
+#include "reporting/model/dry_run.h"
 #include "reporting/model/finding.h"
 #include "reporting/model/memory.h"
 #include "reporting/model/outline.h"
@@ -151,6 +152,7 @@ enum class Ending : std::uint8_t {
 struct ProcessReport {
   ProcessInfo info;
   std::map<std::string, std::string> facts;  // "threads", "cuda_backend", ...
+  std::optional<DryRun> dry_run;
   Ending ending = Ending::kDied;
   std::optional<std::int64_t> exit_status;            // set if and only if it exited
   std::optional<std::int64_t> immediate_exit_status;  // what a process that left by _exit passed
@@ -184,6 +186,7 @@ struct HostReport {
 
 struct Report {
   std::string run;
+  std::optional<DryRun> dry_run;  // of all processes together
   bool complete = true;
   std::vector<Problem> problems;     // why it is not complete, and what could not be seen
   std::vector<Problem> notes;        // what else limits the figures, such as dropped detail

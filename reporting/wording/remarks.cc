@@ -10,6 +10,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "reporting/util/text.h"
+#include "reporting/wording/dry_run.h"
 #include "reporting/wording/findings.h"
 #include "reporting/wording/ooms.h"
 #include "reporting/wording/run.h"
@@ -62,6 +63,15 @@ struct Speaker {
     return absl::StrCat(change.threads ? "The thread count" : "torch's version", " differs: ", change.before,
                         " before, ", change.after, " now. That alone can change a peak.");
   }
+  std::string operator()(const remark::CardDiffers& change) const {
+    const auto kind = [](const std::string& card) { return card.empty() ? "a real run" : "a " + DryRunWords(card); };
+    if (!change.judged) return absl::StrCat("This compares ", kind(change.before), " with ", kind(change.after), ".");
+    return absl::StrCat("The baseline is of ", kind(change.before), ", and this is ", kind(change.after),
+                        ". Keep a baseline for each.");
+  }
+  std::string operator()(const DryRun& run) const { return absl::StrCat("This is a ", DryRunWords(run.card), "."); }
+  std::string operator()(const Doubt& doubt) const { return "Doubt: " + Sentence(doubt); }
+  std::string operator()(const Refusal& refusal) const { return "The run was ended: " + Sentence(refusal) + "."; }
   std::string operator()(const remark::WorkersNotGated& left) const {
     return absl::StrCat("Not gated: ", Counted(left.workers, "worker"), ", the highest at ",
                         FormatBytes(left.highest_bytes), " on ", left.device, ". --include-workers gates it.");

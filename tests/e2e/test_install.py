@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+import fake_gpu
 import harness
 from harness import MIB
 
@@ -231,6 +232,13 @@ def test_meson_install_serves_cpp_users(tmp_path):
     library = Path(harness.execute([command, "lib"]).stdout.strip())
     assert library.is_relative_to(tmp_path) and library.is_file()
     assert (command.parents[1] / "include/memtrace.h").is_file()
-    assert not list(tmp_path.rglob("*.py"))
+    assert not [path for path in tmp_path.rglob("*.py") if "memtrace-dry-run" not in path.parts]
     variable = ["pkg-config", "--variable=preload", *tmp_path.rglob("memtrace.pc")]
     assert f"{tmp_path}{harness.execute(variable).stdout.strip()}" == str(library)
+
+
+def test_a_job_runs_dry_once_installed(installed, tmp_path):
+    fake_gpu.require()
+    harness.write_script(tmp_path, 'import torch; torch.empty(int(torch.tensor(8).cuda() << 20), device="cuda")')
+    command = ["fit", "--card", "t4", "--json", "--", "python", "train.py"]
+    assert json.loads(installed.run(tmp_path, "memtrace", *command).stdout)["peak_bytes"] == 32 * MIB

@@ -61,7 +61,8 @@ def _torch_is_imported(torch: Any) -> None:
 
     from . import notes
 
-    notes.fact("dry_run", os.environ["MEMTRACE_DRY_RUN_CARD"])
+    notes.begin()
+    os.register_at_fork(after_in_child=notes.begin)
     if torch.version.cuda is None:
         notes.refuse("cpu_torch", str(torch.__version__))
 

@@ -17,6 +17,7 @@ from .own_code import Line
 _MOST_DOUBTS = 40
 _MOST_OF_A_KIND = 12
 
+_CARD = os.environ["MEMTRACE_DRY_RUN_CARD"]
 _shim = ctypes.PyDLL(None)
 _doubts: dict[tuple[str, Line], int] = {}
 
@@ -29,6 +30,12 @@ set_unrecorded = _shim.memtrace_mark_unrecorded
 
 def fact(name: str, text: str) -> None:
     _shim.memtrace_mark_fact(name.encode(), text.encode(errors="backslashreplace"))
+
+
+def begin() -> None:
+    """For each process, as a forked one has a trace of its own."""
+    _doubts.clear()
+    fact("dry_run", _CARD)
 
 
 def _describe(kind: str, detail: str, line: Line) -> str:
@@ -59,6 +66,7 @@ def finish() -> None:
 
 def leave(status: int) -> NoReturn:
     """Ends the job at once. An exception could be caught, and would run the clauses that save and upload."""
+    fact("dry_run.ended", "yes")
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
             stream.flush()
@@ -72,7 +80,5 @@ def leave(status: int) -> NoReturn:
 def refuse(kind: str, detail: str) -> NoReturn:
     """Ends the job because no figure for it could be trusted."""
     fact("dry_run.refusal", _describe(kind, detail, own_code.current_line()))
-    # A trace begins with the first tensor.
-    set_unrecorded(False)
-    sys.modules["torch"].empty(1, device="cpu")
+    _shim.memtrace_mark_step()  # This begins the trace, if no tensor has.
     leave(2)

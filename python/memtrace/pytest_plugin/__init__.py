@@ -22,6 +22,7 @@ _RESTARTED = "_MEMTRACE_PYTEST_RESTARTED"
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("memtrace", "tensor memory (memtrace)").addoption
     add("--memtrace", action="store_true", help="Measure each test's tensor memory and enforce max_memory marks.")
+    add("--memtrace-card", metavar="CARD", help="Run the tests dry, on a pretend GPU such as h100. Implies --memtrace.")
     add("--memtrace-top", type=int, default=10, metavar="N", help="List the N highest peaks (default 10; 0: all).")
     add("--memtrace-baseline", metavar="FILE", help="Fail tests that need more than FILE says. Implies --memtrace.")
     add("--memtrace-update", action="store_true", help="Write the peaks of the tests that passed to the baseline.")
@@ -30,7 +31,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def _wanted(options: object) -> bool:
-    return bool(getattr(options, "memtrace", False) or getattr(options, "memtrace_baseline", None))
+    return any(getattr(options, name, None) for name in ("memtrace", "memtrace_baseline", "memtrace_card"))
 
 
 def _was_restarted() -> bool:
@@ -43,6 +44,20 @@ def _preloading_environment() -> dict[str, str]:
     except MemtraceError as error:
         raise pytest.UsageError(f"--memtrace: {error}") from error
     return {"MEMTRACE_QUIET": "1", **os.environ, "LD_PRELOAD": preload}
+
+
+def _is_ready(options: object) -> bool:
+    return is_tracing() and (not getattr(options, "memtrace_card", None) or "MEMTRACE_DRY_RUN_CARD" in os.environ)
+
+
+def _launcher(options: object) -> list[str]:
+    """What goes before the interpreter. A dry run discards all files but pytest's own results."""
+    card = getattr(options, "memtrace_card", None)
+    if not card or _is_ready(options):
+        return []
+    results = filter(None, (getattr(options, name, None) for name in ("memtrace_baseline", "xmlpath")))
+    kept = [f"--keep={os.path.expanduser(path)}" for path in results]
+    return [str(_command.locate()), "run", "--quiet", f"--dry-run={card}", "--steps=all", *kept, "--"]
 
 
 def _is_the_program(config: pytest.Config) -> bool:
@@ -70,20 +85,23 @@ def _joined(arguments: Iterable[str]) -> list[str]:
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
     """A library can be preloaded only into a new process. This is before output is captured and any conftest runs."""
-    settled = _was_restarted() or (is_tracing() and _joined(sys.argv) == sys.argv)
-    if _wanted(early_config.known_args_namespace) and not settled and _is_the_program(early_config):
-        environment = {**_preloading_environment(), _RESTARTED: str(os.getpid())}
+    options = early_config.known_args_namespace
+    settled = _was_restarted() or (_is_ready(options) and _joined(sys.argv) == sys.argv)
+    if _wanted(options) and not settled and _is_the_program(early_config):
+        launcher = _launcher(options)
+        environment = {**_preloading_environment(), _RESTARTED: f"{'child of ' if launcher else ''}{os.getpid()}"}
         # Unlike sys.argv, this has the interpreter's own flags and `-m coverage run`.
         arguments = [os.fsdecode(part) for part in Path("/proc/self/cmdline").read_bytes().split(b"\0")[:-1]]
         sys.stdout.flush()
-        _command.replace_process(sys.executable, [sys.executable, *_joined(arguments[1:])], environment)
+        command = [*launcher, sys.executable, *_joined(arguments[1:])]
+        _command.replace_process(command[0], command, environment)
     yield
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> int | None:
     """Runs the tests of an untraced ``pytest.main()`` in a child process."""
-    if not _wanted(config.option) or is_tracing():
+    if not _wanted(config.option) or _is_ready(config.option):
         return None
     if _was_restarted():
         raise pytest.UsageError(f"--memtrace: the library did not load into {sys.executable}; run `memtrace doctor`")
@@ -92,8 +110,14 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
         raise pytest.UsageError(f"--memtrace cannot restart this pytest; start it with LD_PRELOAD={preload}")
     environment = {**_preloading_environment(), _RESTARTED: f"child of {os.getpid()}"}
     environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
-    command = [sys.executable, "-m", "pytest", *_joined(map(str, config.invocation_params.args))]
+    command = [*_launcher(config.option), sys.executable, "-m", "pytest"]
+    command += _joined(map(str, config.invocation_params.args))
     return subprocess.run(command, env=environment, cwd=config.invocation_params.dir, check=False).returncode
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
+    if _wanted(config.option) and (card := os.environ.get("MEMTRACE_DRY_RUN_CARD")):
+        terminalreporter.write_line(f"memtrace: this was a dry run of {card}, so values on the card were made up")
 
 
 def pytest_configure(config: pytest.Config) -> None:

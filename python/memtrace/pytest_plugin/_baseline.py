@@ -74,7 +74,8 @@ class Baseline:
         return Conclusion(lines + result["notes"], pytest.ExitCode.TESTS_FAILED if failed else 0)
 
     def _check(self, peaks: list[dict[str, Any]], runs: Sequence[str] = ()) -> Any:
-        document = json.dumps({"format": "memtrace-tests", "version": 1, "tests": peaks}).encode()
+        card = os.environ.get("MEMTRACE_DRY_RUN_CARD")
+        document = json.dumps({"format": "memtrace-tests", "version": 1, "dry_run": card, "tests": peaks}).encode()
         return json.loads(_command.run(["check-tests", *self._flags, "--figures=/dev/stdin", *runs], given=document))
 
 

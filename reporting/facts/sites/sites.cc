@@ -84,6 +84,18 @@ class Sites::Cache {
     return *(site = &entry->second);
   }
 
+  Site SiteOfLine(const std::string& path, std::int64_t line, const std::string& function, const std::string& source) {
+    for (std::size_t index = 1; index < definitions_.frames.size(); ++index) {
+      const Frame& frame = definitions_.frames[index];
+      if (frame.native || frame.line != line || definitions_.files[frame.file] != path) continue;
+      return {Know(static_cast<FrameId>(index)).location, StableHash(Identity(static_cast<FrameId>(index)))};
+    }
+    const FileFacts facts = own_code_.OfSource(path);
+    return {{facts.shown, facts.project_file, path, line, function, "", with_source_ ? source : "", false,
+             facts.ownership == Ownership::kOwn, Fingerprint(source)},
+            StableHash(absl::StrCat(AbslView(NameForId(facts.project_file)), "\n", function, "\n", source, "\n0"))};
+  }
+
   const std::string& SourceOf(const Site& site) { return definitions_.frames[frame_of_site_[&site]].source; }
 
  private:
@@ -195,6 +207,10 @@ const Site& Sites::Of(ContextId context) {
 }
 
 const Site& Sites::OfStack(StackId stack) { return cache_->SiteOf(stack); }
+
+Site Sites::OfLine(const std::string& path, std::int64_t line, const std::string& function, const std::string& source) {
+  return cache_->SiteOfLine(path, line, function, source);
+}
 
 const Site* Sites::OriginOf(ContextId context) {
   const StackId origin = definitions_.contexts[context].origin;

@@ -23,6 +23,8 @@ class Sites {
   // From the Python stack, or from the native one where there is none. Site::Unknown() if there is neither.
   const Site& Of(ContextId context);
   const Site& OfStack(StackId stack);
+  // For a line that the trace names without a stack. If it allocated, this is the site of those blocks.
+  Site OfLine(const std::string& path, std::int64_t line, const std::string& function, const std::string& source);
   // The forward line of a block allocated in backward, or null.
   const Site* OriginOf(ContextId context);
 

@@ -11,6 +11,7 @@
 #include "reporting/render/export/export.h"
 #include "reporting/util/status.h"
 #include "reporting/util/text.h"
+#include "reporting/wording/dry_run.h"
 
 namespace memtrace {
 namespace {
@@ -80,9 +81,10 @@ absl::StatusOr<std::string> ExportFolded(const ExportJob& job, OutputFile& out) 
   } else {
     lines = LinesOf(focus.device->peak);
   }
+  const std::string root = job.report.dry_run ? TerminalSafe(DryRunWords(job.report.dry_run->card)) + ";" : "";
   std::int64_t total = 0;
   for (const auto& [stack, bytes] : lines) {
-    if (bytes > 0) out.Write(absl::StrCat(stack, " ", bytes, "\n"));
+    if (bytes > 0) out.Write(absl::StrCat(root, stack, " ", bytes, "\n"));
     total += bytes;
   }
   return absl::StrCat("the ", FormatBytes(total), " alive on ", where, " at ", when);

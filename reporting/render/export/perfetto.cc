@@ -17,6 +17,7 @@
 #include "reporting/render/json/values.h"
 #include "reporting/util/status.h"
 #include "reporting/util/text.h"
+#include "reporting/wording/dry_run.h"
 
 namespace memtrace {
 namespace {
@@ -191,7 +192,8 @@ absl::Status WriteProcess(const ExportJob& job, std::size_t index, EventWriter& 
     window.time = TimeOfSteps(process.steps, *job.steps);
     if (!window.time) return absl::OkStatus();
   }
-  const std::string name = absl::StrCat(process.Label(), job.report.hosts.size() > 1 ? " on " + process.info.host : "");
+  const std::string name = absl::StrCat(process.Label(), job.report.hosts.size() > 1 ? " on " + process.info.host : "",
+                                        process.dry_run ? ", " + DryRunWords(process.dry_run->card) : "");
   const Nanos start = process.info.start_time;
   writer.Write("M", start, absl::StrCat(R"("name":"process_name","args":{"name":)", Quote(name), "}"));
   writer.WriteForBlocks("M", start,

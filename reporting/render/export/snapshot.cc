@@ -265,6 +265,10 @@ absl::StatusOr<std::string> ExportSnapshot(const ExportJob& job, OutputFile& out
   std::int64_t next_address = kFirstMadeUpAddress;
   std::int64_t entries = 0;
   pickle.BeginDict();
+  if (process.dry_run) {
+    pickle.Text("dry_run");
+    pickle.Text(ValidUtf8(process.dry_run->card));
+  }
   pickle.Text("device_traces");
   pickle.BeginList();
   for (std::size_t index = 0; index < devices.size(); ++index) {

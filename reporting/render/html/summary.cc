@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "reporting/util/text.h"
+#include "reporting/wording/dry_run.h"
 #include "reporting/wording/findings.h"
 #include "reporting/wording/ooms.h"
 #include "reporting/wording/run.h"
@@ -28,6 +29,11 @@ std::vector<Statement> Statements(const Report& report) {
     statements.push_back({"oom", message, &oom->site, {process}, oom});
   }
   std::ranges::stable_sort(statements, std::greater(), [](const Statement& statement) { return statement.oom->time; });
+  if (const std::optional<DryRun>& run = report.dry_run) {
+    statements.insert(statements.begin(), {"dry_run", Sentence(*run)});
+    if (run->refusal) statements.push_back({"dry_run", Sentence(*run->refusal), &run->refusal->site});
+    for (const Doubt& doubt : run->doubts) statements.push_back({"doubt", Sentence(doubt), &doubt.site});
+  }
   for (const Finding& finding : report.findings) {
     statements.push_back({NameIn(kFindingKindNames, finding.kind), Sentence(finding),
                           finding.site ? &*finding.site : nullptr, finding.processes});

@@ -97,6 +97,7 @@ std::string RenderJson(const Comparison& comparison) {
   }
   json["notes"] = Notes(comparison);
   json["same_environment"] = comparison.same_environment;
+  json["dry_run"] = comparison.dry_run.empty() ? Json() : Json{{"card", comparison.dry_run}};
   json["peaks"] = Json::array();
   json["regions"] = Json::array();
   for (const PeakComparison& peak : comparison.peaks) {

@@ -11,6 +11,7 @@
 
 #include "reporting/render/json/cards.h"
 #include "reporting/render/json/documents.h"
+#include "reporting/render/json/dry_run.h"
 #include "reporting/render/json/values.h"
 #include "reporting/util/text.h"
 #include "reporting/wording/findings.h"
@@ -253,6 +254,7 @@ std::string RenderJson(const Report& report) {
   Json json = {{"format", kReportFormat},
                {"version", kReportVersion},
                {"run", report.run},
+               {"dry_run", DryRunToJson(report.dry_run)},
                {"complete", report.complete},
                {"problems", Sentences(report.problems)},
                {"notes", Sentences(report.notes)},

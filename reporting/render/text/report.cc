@@ -18,6 +18,7 @@
 #include "reporting/render/text/tables.h"
 #include "reporting/render/text/timeline.h"
 #include "reporting/util/text.h"
+#include "reporting/wording/dry_run.h"
 #include "reporting/wording/findings.h"
 #include "reporting/wording/ooms.h"
 #include "reporting/wording/run.h"
@@ -75,6 +76,7 @@ class TextReport {
 
   std::string Render() && {
     AddHeading();
+    AddDryRun();
     AddOoms();
     AddFindings();
     AddDeath();
@@ -159,6 +161,14 @@ class TextReport {
     if (report_.complete) return;
     Line("");
     AddSentences("Incomplete: ", Ink::kRed, Sentences(report_.problems));
+  }
+
+  // Doubts are not cut to fit the screen, since each is a way in which the figures below could be too low.
+  void AddDryRun() {
+    if (!report_.dry_run) return;
+    Paragraph("", Ink::kPlain, Sentence(*report_.dry_run));
+    if (report_.dry_run->refusal) Paragraph("Incomplete: ", Ink::kRed, Sentence(*report_.dry_run->refusal));
+    for (const std::string& doubt : DoubtSentences(*report_.dry_run)) Paragraph("Doubt: ", Ink::kYellow, doubt);
   }
 
   void AddOoms() {

@@ -35,5 +35,5 @@ for step in range(1000):
         )
         print(json.dumps({"count": count.item(), "names": names, "host": on_the_host.item(), "state": state}))
     optimizer.zero_grad()
-    if dist.get_rank() == 3:
+    if dist.get_rank() == 3:  # differs
         print("only on rank 3")

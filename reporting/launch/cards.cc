@@ -1,0 +1,133 @@
+#include "reporting/launch/cards.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <system_error>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "format/size.h"
+#include "reporting/launch/preload.h"
+#include "reporting/util/files.h"
+#include "reporting/util/status.h"
+#include "reporting/util/text.h"
+
+namespace memtrace {
+namespace {
+
+constexpr std::int64_t kMiB = std::int64_t{1} << 20;
+constexpr std::int64_t kMostCards = 1 << 20;
+// For a capacity without a name. On it PyTorch picks the kernels that most cards get.
+constexpr const char* kUsualCard = "a100-80gb";
+
+std::string Plain(const std::string& name) {
+  return absl::StrReplaceAll(
+      absl::AsciiStrToLower(name),
+      {{" ", ""}, {"-", ""}, {"_", ""}, {"nvidia", ""}, {"geforce", ""}, {"tesla", ""}, {"rtx", ""}});
+}
+
+std::string SizeName(std::int64_t bytes) {
+  if (bytes % (1024 * kMiB) == 0) return absl::StrCat(bytes / (1024 * kMiB), "GiB");
+  return bytes % kMiB == 0 ? absl::StrCat(bytes / kMiB, "MiB") : absl::StrCat(bytes);
+}
+
+absl::StatusOr<CardProfile> FindProfile(const std::string& name, const std::vector<CardProfile>& known) {
+  std::vector<std::string> all;
+  std::vector<std::string> variants;
+  for (const CardProfile& card : known) {
+    if (Plain(name) == Plain(card.name) || Plain(name) == Plain(card.model)) return card;
+    all.push_back(card.name);
+    if (card.name.starts_with(Plain(name) + "-")) variants.push_back(card.name);
+  }
+  if (!variants.empty()) {
+    return absl::InvalidArgumentError(absl::StrCat("which ", name, "? Say ", absl::StrJoin(variants, " or ")));
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat("there is no card '", name, "'. The cards are ", absl::StrJoin(all, ", "),
+                   "; for another, add its capacity to the nearest, as in rtx4090:16GiB"));
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> DryRunFolder() {
+  MEMTRACE_ASSIGN_OR_RETURN(const std::filesystem::path library, PreloadableLibrary());
+  // Where it is installed, and in the build tree.
+  for (const char* place : {"memtrace-dry-run", "../dryrun"}) {
+    std::error_code error;
+    const std::filesystem::path folder = library.parent_path() / place;
+    if (std::filesystem::exists(folder / "cards.json", error)) return folder.string();
+  }
+  return absl::NotFoundError(
+      "this memtrace was built without dry runs, as NVIDIA's headers were not found. Install the wheel, or build again "
+      "with CUDA_HOME set to the CUDA toolkit");
+}
+
+absl::StatusOr<std::vector<CardProfile>> KnownCards() {
+  MEMTRACE_ASSIGN_OR_RETURN(const std::string folder, DryRunFolder());
+  MEMTRACE_ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(folder + "/cards.json"));
+  std::vector<CardProfile> cards;
+  try {
+    for (const nlohmann::json& card : nlohmann::json::parse(text)) {
+      const auto mebibytes = [&](const char* key) { return card.at(key).get<std::int64_t>() * kMiB; };
+      cards.push_back({card.at("name"), card.at("model"), card.at("architecture"), card.at("multiprocessors"),
+                       mebibytes("l2_mib"), mebibytes("capacity_mib"), mebibytes("context_mib"),
+                       card.at("capacity_source"), card.at("context_source")});
+    }
+  } catch (const nlohmann::json::exception& error) {
+    return absl::DataLossError(absl::StrCat(folder, "/cards.json: ", error.what()));
+  }
+  std::ranges::stable_sort(cards, {}, &CardProfile::capacity);
+  return cards;
+}
+
+absl::StatusOr<PretendCard> ParseCard(const std::string& text, const std::vector<CardProfile>& known) {
+  PretendCard card;
+  std::string name(absl::StripAsciiWhitespace(text));
+  if (const std::size_t times = name.find_first_of("xX");
+      times != std::string::npos && absl::SimpleAtoi(name.substr(0, times), &card.count)) {
+    name.erase(0, times + 1);
+  } else {
+    card.count = 1;
+  }
+  if (card.count < 1 || card.count > kMostCards) {
+    return absl::InvalidArgumentError(absl::StrCat("'", text, "': the count of cards is from 1 to ", kMostCards));
+  }
+  // A bare number is a name, such as 4090.
+  if (format::ParseSize(name) && absl::ascii_isalpha(name.back())) name = absl::StrCat(kUsualCard, ":", name);
+  const std::size_t colon = name.find(':');
+  MEMTRACE_ASSIGN_OR_RETURN(card.profile, FindProfile(name.substr(0, colon), known));
+  card.name = absl::StrCat(card.count > 1 ? absl::StrCat(card.count, "x") : "", card.profile.name);
+  if (colon == std::string::npos) return card;
+
+  const std::optional<std::uint64_t> capacity = format::ParseSize(name.substr(colon + 1));
+  if (!capacity || std::cmp_less_equal(*capacity, card.profile.context) ||
+      std::cmp_greater(*capacity, kLargestCapacity)) {
+    return absl::InvalidArgumentError(absl::StrCat("'", text, "': the capacity is a size such as 24GiB, over the ",
+                                                   FormatBytes(card.profile.context), " of the context and up to ",
+                                                   FormatBytes(kLargestCapacity)));
+  }
+  card.profile.capacity = static_cast<std::int64_t>(*capacity);
+  absl::StrAppend(&card.name, ":", SizeName(card.profile.capacity));
+  return card;
+}
+
+std::string NameOfRealCard(const std::string& model, std::int64_t capacity, const std::vector<CardProfile>& known) {
+  std::string family = kUsualCard;
+  for (const CardProfile& card : known) {
+    const std::string words =
+        " " + absl::StrReplaceAll(absl::AsciiStrToLower(model), {{"-", " "}, {"rtx ", "rtx"}}) + " ";
+    if (!absl::StrContains(words, " " + card.name.substr(0, card.name.find('-')) + " ")) continue;
+    // Drivers and ECC move a card's capacity by a little.
+    if (std::abs(capacity - card.capacity) <= card.capacity / 100) return card.name;
+    family = card.name;
+  }
+  return absl::StrCat(family, ":", SizeName(capacity / kMiB * kMiB));
+}
+
+}  // namespace memtrace

@@ -1,0 +1,141 @@
+"""`memtrace fit`, on programs whose needs follow from arithmetic."""
+
+import json
+
+import pytest
+
+import dry_runs
+import fake_gpu
+import harness
+from harness import GIB, MIB
+
+CONTEXT = 512 * MIB  # of an A100
+
+# Holds 100 MiB for each unit of its argument. It would resume from a checkpoint that an earlier probe left.
+BLOCKS = """
+    import os, sys, torch
+    assert not os.path.exists("model.pt")
+    torch.save({}, "model.pt")
+    blocks = [torch.empty(100 << 20, dtype=torch.uint8, device="cuda") for _ in range(int(sys.argv[1]))]  # held
+"""
+# A small block pins a 1 GiB segment, so that 1.5 GiB more cannot use it. Expandable segments can.
+FRAGMENTED = """
+    import torch
+    def block(mebibytes):
+        return torch.empty(mebibytes << 20, dtype=torch.uint8, device="cuda")
+    block(1024)
+    kept = block(20), block(1536)
+"""
+
+
+def test_it_finds_the_largest_value_and_the_smallest_card(tmp_path):
+    answer = dry_runs.fit(tmp_path, BLOCKS, "{}", card="a100-80gb:4GiB")
+    assert (answer["format"], answer["card"], answer["fits"]) == ("memtrace-fit", "a100-80gb:4GiB", True)
+    assert answer["largest"] == (4 * GIB - CONTEXT) // (100 * MIB) == 35
+    assert answer["peak_bytes"] == 3500 * MIB
+    assert answer["needs_bytes"] == pytest.approx(3500 * MIB + CONTEXT, abs=2 * MIB)
+    assert [(each["change"], each["largest"]) for each in answer["alternatives"]] == [("expandable_segments", 35)]
+    assert answer["diverted"] == [{"path": "model.pt", "removed": False}]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["train.py"]
+
+
+# Under a shell no probe is forked, and a job that looks at its card is not replayed.
+@pytest.mark.parametrize(
+    "wrapper, look",
+    [
+        ([], ""),
+        pytest.param(["sh", "-c", '"$@"', "sh"], "", marks=pytest.mark.slow),
+        pytest.param([], "torch.cuda.mem_get_info()", marks=pytest.mark.slow),
+    ],
+)
+def test_a_job_that_does_not_fit_is_told_what_would(tmp_path, wrapper, look):
+    fake_gpu.require()
+    command = [*wrapper, harness.PYTHON, harness.write_script(tmp_path, f"{FRAGMENTED}    {look}")]
+    answer = dry_runs.fit(tmp_path, command, card="2.5GiB", status=1)
+    assert (answer["fits"], answer["largest"], answer["peak_bytes"]) == (False, None, 1556 * MIB)
+    assert answer["needs_bytes"] == pytest.approx(2560 * MIB + CONTEXT, rel=0.01)
+    (expandable,) = answer["alternatives"]
+    assert expandable["fits"] and expandable["needs_bytes"] == pytest.approx(1556 * MIB + CONTEXT, rel=0.02)
+
+
+@pytest.mark.slow
+def test_the_text_names_the_cards_and_the_line(tmp_path):
+    run = dry_runs.fit_text(tmp_path, BLOCKS, 500, card="t4", status=1)
+    text = " ".join(run.stdout.split())
+    assert text.startswith("Does not fit on t4 (14.7 GiB): it is 34.2 GiB short.")
+    assert "context included: h100, a100-80gb, h200, b200." in text
+    assert f"train.py:{run.line('held')}" in text and "dry run of t4" in text
+
+
+@pytest.mark.slow
+def test_allocator_settings_that_the_script_makes_are_respected(tmp_path):
+    setting = '    import os; os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"'
+    answer = dry_runs.fit(tmp_path, setting + FRAGMENTED, card="2.5GiB")
+    assert answer["fits"] and answer["alternatives"] == []
+
+
+@pytest.mark.parametrize(
+    "line, words",
+    [
+        ("echo no such dataset; exit 1", "no such dataset"),
+        ("kill -9 $$", "by signal 9"),
+        ("true", "put no tensor on the card"),
+    ],
+)
+def test_a_failure_that_is_no_oom_is_never_does_not_fit(tmp_path, line, words):
+    run = dry_runs.fit_text(tmp_path, ["sh", "-c", line], card="h100", status=2)
+    assert words in run.stderr and "cannot tell" in run.stderr and run.stdout == ""
+
+
+@pytest.mark.slow
+def test_a_value_that_changes_nothing_has_no_largest(tmp_path):
+    assert "Is the value used" in dry_runs.fit_text(tmp_path, FRAGMENTED, "{}", card="h100", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "typed, name",
+    [
+        ("RTX 4090", "rtx4090"),
+        ("4090", "rtx4090"),
+        ("NVIDIA A100-SXM4-40GB", "a100-40gb"),
+        ("8X H100", "8xh100"),
+        ("1xt4:8192MiB", "t4:8GiB"),
+        ("2x24GiB", "2xa100-80gb:24GiB"),
+    ],
+)
+def test_a_card_can_be_typed_as_people_write_it(tmp_path, typed, name):
+    assert dry_runs.run(tmp_path, ["printenv", "MEMTRACE_DRY_RUN_CARD"], card=typed).stdout == name + "\n"
+
+
+@pytest.mark.parametrize(
+    "typed, words",
+    [
+        ("a100", "a100-40gb or a100-80gb"),
+        ("gtx1080", "there is no card 'gtx1080'"),
+        ("", "there is no card"),
+        ("0xh100", "count of cards"),
+        ("h100:80", "a size such as 24GiB"),
+        ("h100:lots", "a size such as 24GiB"),
+    ],
+)
+def test_a_bad_card_runs_nothing(tmp_path, typed, words):
+    assert words in dry_runs.run(tmp_path, ["touch", "ran"], card=typed, status=2).stderr
+    assert not (tmp_path / "ran").exists()
+
+
+def test_each_card_has_its_sources():
+    fake_gpu.require(torch=False)
+    cards = json.loads(harness.memtrace("fit", "--cards", "--json").stdout)["cards"]
+    listed = harness.memtrace("fit", "--cards").stdout
+    assert len(cards) >= 14
+    for card in cards:
+        assert card["name"] in listed and card["capacity_source"] and card["context_source"]
+        assert 0 < card["context_bytes"] < GIB < card["capacity_bytes"]
+
+
+def test_after_a_real_oom_run_prints_the_fit_command(tmp_path):
+    script = harness.write_script(tmp_path, BLOCKS, "my train.py")
+    command = [harness.MEMTRACE, "run", "--", harness.PYTHON, script.name, 200]
+    fake_gpu.require()
+    run = fake_gpu.bare(tmp_path, command, memory="15100MiB", env={"FAKE_GPU_NAME": "Tesla T4"}, status=1)
+    assert f"memtrace fit --card t4 -- {harness.PYTHON} 'my train.py' 200\n" in run.stderr
