@@ -12,6 +12,10 @@ inline constexpr std::string_view kTraceFormat = "memtrace-trace";
 inline constexpr std::string_view kRetiredFormat = "memtrace-retired";
 inline constexpr int kTraceVersion = 1;
 
+// A run that cannot write to its folder leaves nothing there, and an older run would be judged in its place. So it
+// touches this file instead, followed by "UID-DEVICE-INODE" of the folder.
+inline constexpr const char* kUnwrittenMarker = "/tmp/memtrace-unwritten-";
+
 // This many spaces in a row, outside a string, are room that the writer has not filled yet.
 inline constexpr std::size_t kUnwrittenRun = 64;
 

@@ -27,6 +27,7 @@ units = {
     'facts/process_reader',
     'facts/snapshot',
     'facts/survivors',
+    'facts/thread_races',
     'read/json_scanner',
     'read/row_reader',
     'render/html/timeline',
@@ -35,6 +36,7 @@ units = {
     'replay/row_player',
   ],
   'reading': [
+    'model/process_info',
     'model/report',
     'model/site',
     'model/step_clock',
@@ -48,6 +50,7 @@ units = {
     'util/files',
     'util/parallel',
     'util/progress',
+    'util/redaction',
     'util/terminal',
     'util/text',
   ],

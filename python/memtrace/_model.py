@@ -81,7 +81,10 @@ def sites_html(sites: Sequence[SiteBytes]) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Device:
-    """`peak_sites` (largest first) and `categories` each sum to `peak_bytes`."""
+    """`peak_sites` (largest first) and `categories` each sum to `peak_bytes`.
+
+    `mapped_parameter_peak_bytes` is the weights that stay in a mapped file, which `peak_bytes` does not count.
+    """
 
     peak_bytes: int
     borrowed_peak_bytes: int
@@ -90,6 +93,7 @@ class Device:
     allocated_bytes: int
     peak_sites: list[SiteBytes]
     categories: dict[str, int]
+    mapped_parameter_peak_bytes: int = 0
 
     @classmethod
     def from_json(cls, device: dict[str, Any]) -> Device:
@@ -101,15 +105,21 @@ class Device:
             allocated_bytes=int(device["allocated_bytes"]),
             peak_sites=[SiteBytes.from_json(held) for held in device["peak_sites"]],
             categories=dict(device.get("categories") or {}),
+            mapped_parameter_peak_bytes=int(device.get("mapped_parameter_peak_bytes") or 0),
         )
 
     def _repr_html_(self) -> str:
         return _device_html("peak", self)
 
 
+def _peak(device: Device) -> str:
+    mapped = device.mapped_parameter_peak_bytes
+    return format_size(device.peak_bytes) + (f", and {format_size(mapped)} of mapped parameters" if mapped else "")
+
+
 def _device_html(title: str, device: Device) -> str:
     categories = ", ".join(f"{format_size(size)} {category}" for category, size in device.categories.items() if size)
-    heading = _display.heading(f"{title} {format_size(device.peak_bytes)}")
+    heading = _display.heading(f"{title} {_peak(device)}")
     return heading + _display.paragraph(categories) + sites_html(device.peak_sites)
 
 
@@ -266,7 +276,7 @@ class Report:
     def __repr__(self) -> str:
         lines = [_display.printable(sentence) for sentence in self._sentences()]
         for name, device in self.devices.items():
-            lines += [f"{name}: peak {format_size(device.peak_bytes)}", *sites_text(device.peak_sites)]
+            lines += [f"{name}: peak {_peak(device)}", *sites_text(device.peak_sites)]
         if rows := self._region_rows():
             lines += ["regions, by own peak", *(_display.line(size, f"{name} ({on})") for size, name, on in rows)]
         return "\n".join(lines) or _EMPTY

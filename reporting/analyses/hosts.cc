@@ -15,6 +15,7 @@ namespace {
 
 DeviceUsage AsHostDevice(DeviceUsage usage) {
   usage.own_tensors_peak = {};
+  usage.own_peak_with_mapped.reset();
   usage.host_share.reset();
   usage.at_end = {};
   usage.process_count = 1;

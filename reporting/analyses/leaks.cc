@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string_view>
 #include <tuple>
 #include <utility>
@@ -59,6 +60,7 @@ bool IsLazyModelState(const Survivors::Pile& pile, const StepClock& clock, Proce
 // For a line that is reached by many paths, each too rare to judge by itself.
 void Pool(const Survivors::Pile& pile, Survivors::Pile& pool) {
   if (pile.lives.size() > pool.lives.size()) pool.context = pile.context;
+  pool.floors.insert(pool.floors.end(), pile.floors.begin(), pile.floors.end());
   pool.lives.insert(pool.lives.end(), pile.lives.begin(), pile.lives.end());
   if (pile.longest_freed - pile.longest_born > pool.longest_freed - pool.longest_born) {
     pool.longest_born = pile.longest_born;
@@ -160,6 +162,10 @@ void ExplainGraph(const SitePiles& leak, const Site* extender, ProcessFacts& fac
 std::optional<Forecast> ForecastOn(int device, double bytes_per_step, const ProcessState& state,
                                    const ProcessReport& process) {
   using Room = Forecast::Room;
+  const auto there = [&](const Oom& oom) { return oom.device == DeviceName(device); };
+  // A program that an OOM ended has no steps left.
+  if (process.ending != Ending::kRunning && process.exit_status != 0 && std::ranges::any_of(process.ooms, there))
+    return std::nullopt;
   const std::int64_t peak = state.level(device, format::Gauge::kTensors).peak;
   if (device != format::kCpuDevice) {
     const std::int64_t used = std::max(peak, state.level(device, format::Gauge::kReserved).peak);
@@ -173,6 +179,7 @@ std::optional<Forecast> ForecastOn(int device, double bytes_per_step, const Proc
 
 void FindLeaks(ProcessFacts& facts, ProcessReport& process) {
   const ProcessState& state = facts.state;
+  std::set<std::pair<const Site*, int>> reported;
   for (const Loop& loop : facts.loops) {
     const bool main_loop = &loop == &facts.loops.front();
     const std::vector<SitePiles> leaks = LeaksOf(facts, loop);
@@ -182,10 +189,7 @@ void FindLeaks(ProcessFacts& facts, ProcessReport& process) {
 
     for (const SitePiles& leak : leaks) {
       Finding finding{.kind = FindingKind::kLeak, .device = DeviceName(leak.device), .site = *leak.site};
-      const auto same_place = [&](const Finding& other) {
-        return other.kind == finding.kind && other.device == finding.device && other.site == finding.site;
-      };
-      if (std::ranges::any_of(process.findings, same_place)) continue;
+      if (!reported.emplace(leak.site, leak.device).second) continue;
       finding.bytes_per_step = std::max<std::int64_t>(std::llround(leak.total.bytes_per_step), 1);
 
       finding.importance = GrowthImportance(leak.total.bytes, PeakOf(leak, state));

@@ -54,6 +54,28 @@ double Rate(const Births& births, std::int64_t end) {
   return total / static_cast<double>(end);
 }
 
+// A bounded collection, such as the five best results, goes on taking blocks in, but each pushes another out. So from
+// the step `from` on, the number that stay alive hardly rises.
+bool OnlyReplaces(const Survivors::Pile& pile, const StepClock& clock, std::int64_t from, std::int64_t lifetime) {
+  const Nanos last_step = clock.StartOf(clock.steps() - 1);
+  std::int64_t taken = 0;
+  std::int64_t at_last = 0;
+  for (const Survivors::Life& life : pile.lives) {
+    if (!Survived(life, clock) || life.born >= last_step) continue;
+    at_last += life.count;
+    taken += clock.StepAt(life.born) >= from ? life.count : 0;
+  }
+  // A block first shows in the floor at the next allocation, which is usually a step later.
+  std::int64_t before = 0;
+  for (const Survivors::Floor& floor : pile.floors) before = clock.StepAt(floor.since) <= from ? floor.live : before;
+  const std::int64_t rise = at_last - before;
+  // One block of the rise may be no more than the variable that holds the latest result. That explains a block that
+  // lived for a step or two, but not an older one that was pushed out.
+  const bool replaces = taken >= 2 || lifetime > 2 ? 2 * (rise - 1) < taken : rise < taken;
+  // A queue that falls behind replaces its blocks too, but it also keeps getting longer.
+  return replaces && 4 * (rise - 1) < before + rise;
+}
+
 std::string_view Unwrapped(std::string_view text) {
   const std::size_t begin = text.find_first_not_of(" ([");
   if (begin == std::string_view::npos) return {};
@@ -115,6 +137,7 @@ std::optional<Piling> JudgePiling(const Survivors::Pile& pile, const StepClock& 
     if (!rising || 5 * age < 4 * steps) return std::nullopt;
   }
 
+  if (lifetime >= 1 && OnlyReplaces(pile, clock, (first + last + 1) / 2, lifetime)) return std::nullopt;
   piling.bytes_per_step = Rate(births, end);
 
   piling.period = std::max(static_cast<double>(last - first) / static_cast<double>(births.size() - 1), 1.0);

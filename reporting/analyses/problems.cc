@@ -79,6 +79,7 @@ void FindProblems(ProcessFacts& facts, ProcessReport& process) {
 
 void GatherProblems(const Run& run, Report& report) {
   report.complete = run.unreadable.empty() && std::ranges::all_of(report.processes, &ProcessReport::complete);
+  if (!run.failed_commands.empty()) report.command_status = run.failed_commands.front().status;
   for (const std::string& error : run.unreadable) report.problems.emplace_back(problem::UnreadableFile{error});
   ListProblemsOfProcesses(report);
   if (!report.dry_run) NoteMissingRanks(report);

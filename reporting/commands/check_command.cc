@@ -62,7 +62,8 @@ absl::StatusOr<gate::Comparison> ReadAndJudge(const Arguments& arguments, const 
     MEMTRACE_ASSIGN_OR_RETURN(baseline, LoadBaseline(path, mode, "--update", !arguments.Has("no-source")));
   }
   MEMTRACE_ASSIGN_OR_RETURN(side, RunFrom(arguments));
-  const gate::Policy policy = baseline ? baseline->policy.OverriddenBy(flags) : flags;
+  gate::Policy policy = baseline ? baseline->policy.OverriddenBy(flags) : flags;
+  if (mode.update && !mode.regions_only) policy.CountMapped(true);
   const gate::Measurement run =
       mode.regions_only ? gate::MeasureRegions(side.report) : gate::MeasureProcesses(side.report, policy);
   return JudgeAndUpdate(baseline, path, run, policy, mode);
@@ -127,9 +128,11 @@ Command CheckCommand() {
           "Compares each device's peak, in each main process or rank and in each region, with a baseline and with "
           "limits. RUN is a trace file, a run's folder, a folder of runs (default memtrace-out), or what `memtrace "
           "report --json` printed.\n\n"
-          "Exit status: 0 passed; 1 a peak is too high, or there is a new OOM or leak; 2 the run cannot be judged.",
+          "Exit status: 0 passed; 1 a peak is too high, or there is a new OOM or a new or faster leak; 2 the run "
+          "cannot be judged.",
       .flags = WithComparisonFlags({
-          {"baseline", "FILE", "The baseline to compare with. It can also hold the tolerance and the limits."},
+          {"baseline", "FILE", "The baseline to compare with. It can also hold the tolerance and the limits.", 0,
+           Flag::File::kRead},
           {"update", "", "Write this run to the baseline, and keep the flags given with it as its policy."},
           {"prune", "", "With --update: drop the processes, devices and regions that this run lacks."},
           {"tolerance", "N%|SIZE", "How far a peak may rise above the baseline (default 1%)."},
@@ -138,8 +141,9 @@ Command CheckCommand() {
           {"include-shared", "", "Count shared memory received from workers, which varies between runs."},
           {"include-workers", "", "Also gate the worker with the highest peak."},
           {"regions-only", "", "Gate only the regions that ran, even if the program has not ended."},
-          {"junit", "FILE", "Also write JUnit XML."},
-          {"baseline-run", "RUN", "With --html: the run that the baseline was made from, for its timeline."},
+          {"junit", "FILE", "Also write JUnit XML.", 0, Flag::File::kWritten},
+          {"baseline-run", "RUN", "With --html: the run that the baseline was made from, for its timeline.", 0,
+           Flag::File::kRead},
       }),
       .examples = {"memtrace check --baseline memory.json",
                    "memtrace check --baseline memory.json --update --tolerance 2%",

@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdio>
+#include <filesystem>
+#include <new>
 #include <numeric>
+#include <system_error>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "reporting/read/trace_header.h"
 #include "reporting/util/status.h"
 #include "reporting/util/terminal.h"
 #include "reporting/util/text.h"
@@ -88,6 +92,38 @@ absl::StatusOr<int> Print(const std::string& text) {
   return kExitOk;
 }
 
+// Checked before anything is written. A trace is known by its content, since an operand may be a whole folder of them.
+absl::Status RefuseToOverwriteInputs(const Command& command, const Arguments& arguments) {
+  namespace fs = std::filesystem;
+  std::vector<std::pair<std::string, std::string>> others;  // path, and how the user gave it
+  for (const std::string& operand : arguments.operands) others.emplace_back(operand, "an input");
+  for (const Flag::File pass : {Flag::File::kRead, Flag::File::kWritten}) {
+    for (const Flag& flag : command.flags) {
+      const std::string path = arguments.Value(flag.name).value_or("");
+      std::error_code error;
+      if (flag.file != pass || path.empty() || path == "-" ||
+          (path.starts_with("/dev/") && !path.starts_with("/dev/shm/")))
+        continue;
+      const auto same = std::ranges::find_if(others, [&](const auto& other) {
+        return fs::equivalent(path, other.first, error) ||
+               fs::weakly_canonical(fs::absolute(path, error), error) ==
+                   fs::weakly_canonical(fs::absolute(other.first, error), error);
+      });
+      if (pass == Flag::File::kWritten) {
+        const absl::StatusOr<TraceHeader> header = ReadTraceHeader(path);
+        const bool is_trace = header.ok() && header->kind != TraceHeader::Kind::kForeign;
+        if (is_trace || same != others.end()) {
+          return absl::InvalidArgumentError(absl::StrCat("--", flag.name, " ", path, ": that file is ",
+                                                         is_trace ? "a trace" : "also " + same->second,
+                                                         "; name another file to write"));
+        }
+      }
+      others.emplace_back(path, "given to --" + flag.name);
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<int> Dispatch(std::span<const std::string> words) {
   const std::vector<Command> commands = Commands();
   if (words.empty()) {
@@ -106,7 +142,9 @@ absl::StatusOr<int> Dispatch(std::span<const std::string> words) {
   }
   if (help) return Print(CommandHelp(*command));
   MEMTRACE_ASSIGN_OR_RETURN(const Arguments arguments, ParseArguments(*command, words.subspan(1)));
-  return arguments.Has("help") ? Print(CommandHelp(*command)) : command->run(arguments);
+  if (arguments.Has("help")) return Print(CommandHelp(*command));
+  MEMTRACE_RETURN_IF_ERROR(RefuseToOverwriteInputs(*command, arguments));
+  return command->run(arguments);
 }
 
 }  // namespace
@@ -164,7 +202,12 @@ absl::StatusOr<Arguments> ParseArguments(const Command& command, std::span<const
 }
 
 int RunCommandLine(std::span<const std::string> words) {
-  const absl::StatusOr<int> status = Dispatch(words);
+  absl::StatusOr<int> status;
+  try {
+    status = Dispatch(words);
+  } catch (const std::bad_alloc&) {
+    status = absl::ResourceExhaustedError("there is not enough memory to read this input");
+  }
   if (status.ok()) return *status;
   PrintNotice(std::string(status.status().message()));
   return kExitError;

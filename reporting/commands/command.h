@@ -1,6 +1,7 @@
 // A subcommand and its arguments. To add one, write its file and list it in command_list.cc.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <optional>
@@ -18,10 +19,13 @@ inline constexpr int kExitRegression = 1;
 inline constexpr int kExitError = 2;
 
 struct Flag {
+  enum class File : std::uint8_t { kNone, kRead, kWritten };
+
   std::string name;   // without the dashes
   std::string value;  // its value's name in the help, such as "FILE"; empty for a switch
   std::string help;
-  char letter = 0;  // a short form, as in -o
+  char letter = 0;          // a short form, as in -o
+  File file = File::kNone;  // what is done to the file that it names
 };
 
 struct Arguments {

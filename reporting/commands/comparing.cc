@@ -30,7 +30,8 @@ absl::Status WriteMarkdown(const std::string& path, const std::string& markdown)
 
 std::vector<Flag> WithComparisonFlags(std::vector<Flag> flags) {
   flags.insert(flags.end(), {{"json", "", "Print JSON in place of text."},
-                             {"markdown", "FILE", "Also write Markdown, for a pull-request comment or a job summary."},
+                             {"markdown", "FILE", "Also write Markdown, for a pull-request comment or a job summary.",
+                              0, Flag::File::kWritten},
                              {"top", "N", "Show N sites for each peak, or `all` (default 8)."}});
   return WithOwnCodeFlags(WithHtmlFlags(std::move(flags)));
 }

@@ -108,7 +108,7 @@ absl::StatusOr<int> Export(const Arguments& arguments) {
   options.stacks = format->needs == Format::Needs::kStacks;
 
   MEMTRACE_ASSIGN_OR_RETURN(const Run run, OpenRunAloud(arguments.operands));
-  MEMTRACE_RETURN_IF_ERROR(RefuseToOverwriteTrace(*path, run));
+
   MEMTRACE_ASSIGN_OR_RETURN(const auto out, OutputFile::Create(*path == "-" ? "/dev/stdout" : *path));
   Histories histories;
   // A rank may be learnt only during the replay, so --rank rules no process out beforehand.
@@ -146,7 +146,7 @@ Command ExportCommand() {
           "Where a format holds one process or device, it is the highest main process and its highest card.",
       .flags = WithOwnCodeFlags({
           {"format", "NAME", "One of perfetto, snapshot and folded."},
-          {"output", "FILE", "The file to write; - is stdout.", 'o'},
+          {"output", "FILE", "The file to write; - is stdout.", 'o', Flag::File::kWritten},
           {"rank", "N", "Only this rank's main process."},
           {"pid", "N", "Only this process."},
           {"device", "NAME", "Only this device, such as cpu or cuda:0."},

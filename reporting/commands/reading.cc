@@ -1,9 +1,7 @@
 #include "reporting/commands/reading.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <iterator>
-#include <system_error>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -19,12 +17,15 @@ namespace memtrace {
 std::vector<Flag> WithOwnCodeFlags(std::vector<Flag> flags) {
   flags.push_back({"own", "PACKAGE", "Count an installed package, or a path, as your own code. Can be repeated."});
   flags.push_back({"not-own", "PATH", "Count a file or folder of the project as a library. Can be repeated."});
+  flags.push_back(
+      {"no-source", "", "Leave source lines and the program's arguments out of every output, for sharing."});
   return flags;
 }
 
 std::vector<Flag> WithHtmlFlags(std::vector<Flag> flags) {
-  flags.push_back({"html", "FILE", "Also write a page with timelines, as one file that opens offline."});
-  flags.push_back({"no-source", "", "Leave source lines and the command line out of the page, for sharing."});
+  flags.push_back(
+      {"html", "FILE", "Also write a page with timelines, as one file that opens offline.", 0, Flag::File::kWritten});
+
   flags.push_back({"detail-steps", "N[-M]", "In the page of a long run, keep these steps' single blocks."});
   return flags;
 }
@@ -99,7 +100,7 @@ absl::StatusOr<Reading> ReadRun(const std::vector<std::string>& paths, const Arg
 }
 
 absl::StatusOr<HtmlOptions> HtmlOptionsFrom(const Arguments& arguments) {
-  for (const char* flag : {"no-source", "detail-steps", "baseline-run"}) {
+  for (const char* flag : {"detail-steps", "baseline-run"}) {
     if (arguments.Has(flag) && !arguments.Has("html")) {
       return absl::InvalidArgumentError(absl::StrCat("--", flag, " shapes the HTML page, so it needs --html FILE"));
     }
@@ -116,7 +117,7 @@ absl::Status WritePage(const Arguments& arguments, const Reading& after, const g
   MEMTRACE_ASSIGN_OR_RETURN(const HtmlOptions options, HtmlOptionsFrom(arguments));
   for (const Reading* side : {&before, &after}) {
     if (!side->run) continue;
-    MEMTRACE_RETURN_IF_ERROR(RefuseToOverwriteTrace(path, *side->run));
+
     MEMTRACE_RETURN_IF_ERROR(RequireSteps(arguments, "detail-steps", side->report));
   }
   MEMTRACE_ASSIGN_OR_RETURN(const std::string html,
@@ -124,19 +125,6 @@ absl::Status WritePage(const Arguments& arguments, const Reading& after, const g
                                                   : RenderHtml(after.Drawn(), options));
   MEMTRACE_RETURN_IF_ERROR(WriteFileAtomically(path, html));
   PrintNotice(absl::StrCat("wrote ", path, " (", FormatBytes(std::ssize(html)), ")"));
-  return absl::OkStatus();
-}
-
-absl::Status RefuseToOverwriteTrace(const std::string& path, const Run& run) {
-  std::error_code error;
-  if (!std::filesystem::is_regular_file(path, error)) return absl::OkStatus();
-  for (const ProcessTrace& process : run.processes) {
-    for (const TraceFileEntry& file : process.files) {
-      if (std::filesystem::equivalent(path, file.path, error)) {
-        return absl::InvalidArgumentError(path + ": is a trace of this run; name another file to write");
-      }
-    }
-  }
   return absl::OkStatus();
 }
 

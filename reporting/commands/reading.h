@@ -14,7 +14,7 @@
 
 namespace memtrace {
 
-// `flags`, then --own and --not-own.
+// `flags`, then --own, --not-own and --no-source.
 std::vector<Flag> WithOwnCodeFlags(std::vector<Flag> flags);
 
 // "line, function, ...".
@@ -36,9 +36,6 @@ absl::StatusOr<ReportOptions> ReportOptionsFrom(const Arguments& arguments);
 
 // OpenRun, with its notices printed on stderr.
 absl::StatusOr<Run> OpenRunAloud(const std::vector<std::string>& paths);
-
-// Fails if `path`, which is about to be written, is one of the run's trace files.
-absl::Status RefuseToOverwriteTrace(const std::string& path, const Run& run);
 
 // A run that was read for a report or a comparison.
 struct Reading {

@@ -1,4 +1,5 @@
 // `memtrace run`.
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -27,6 +28,7 @@
 #include "reporting/read/trace_header.h"
 #include "reporting/render/text/report.h"
 #include "reporting/util/files.h"
+#include "reporting/util/redaction.h"
 #include "reporting/util/status.h"
 #include "reporting/util/terminal.h"
 #include "reporting/util/text.h"
@@ -68,7 +70,13 @@ std::string NameLaunch(std::time_t now, const std::filesystem::path& out) {
 // Only where an older run could be read in this one's place.
 void MarkUntraced(const std::filesystem::path& out, const std::string& launch) {
   std::error_code error;
-  if (std::filesystem::is_empty(out, error) || error || !std::filesystem::create_directory(out / launch, error)) return;
+  if (std::filesystem::is_empty(out, error) || error) return;
+  if (!std::filesystem::create_directory(out / launch, error)) {
+    const int marker =
+        open(UnwrittenMarker(out).c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
+    if (marker >= 0) close(marker);
+    return;
+  }
   WriteFileAtomically(out / launch / kUntracedFile,
                       absl::StrCat(R"({"format": ")", kUntracedFormat, R"(", "version": 1})", "\n"))
       .IgnoreError();
@@ -123,7 +131,7 @@ absl::Status EndDryRun(const Arguments& arguments, std::unique_ptr<Scratch> scra
 
 // FailedPrecondition if a dry run had to end the job.
 absl::Status ReportOnLaunch(const std::string& out, const std::string& launch, std::time_t began, bool quiet,
-                            const std::vector<std::string>& command) {
+                            const std::vector<std::string>& command, int status) {
   // A file server's clock may be some way off.
   constexpr std::time_t kClockSkew = 3600;
   absl::StatusOr<Run> run = OpenLaunch(out, launch, (began - kClockSkew) * Nanos{1'000'000'000});
@@ -133,6 +141,13 @@ absl::Status ReportOnLaunch(const std::string& out, const std::string& launch, s
         absl::StrCat("nothing was traced: the command allocated no PyTorch tensor, dropped LD_PRELOAD, or "
                      "could not write to ",
                      out, "; try `memtrace doctor`"));
+  }
+  for (const std::string& folder : status != 0 ? run->paths : std::vector<std::string>()) {
+    const std::string record = absl::StrCat(R"({"format": ")", kFailedCommandFormat, R"(", "version": 1, "launch": ")",
+                                            launch, R"(", "status": )", status, "}\n");
+    if (const absl::Status written = WriteFileAtomically(absl::StrCat(folder, "/", launch, ".failed.json"), record);
+        !written.ok())
+      PrintNotice(std::string(written.message()));
   }
   MEMTRACE_ASSIGN_OR_RETURN(const Report report, BuildReport(*run));
   if (report.dry_run && report.dry_run->refusal)
@@ -181,7 +196,8 @@ absl::StatusOr<int> RunTraced(const Arguments& arguments) {
     PrintNotice(absl::StrCat("the command was ended by signal ", ending.signal, " (", strsignal(ending.signal), ")",
                              ending.signal == SIGKILL ? ", which is what the kernel sends when memory runs out" : ""));
   }
-  if (const absl::Status reported = ReportOnLaunch(out, launch, began, settings.quiet, arguments.operands);
+  if (const absl::Status reported =
+          ReportOnLaunch(out, launch, began, settings.quiet, WithoutSecrets(arguments.operands), ending.status);
       !reported.ok()) {
     if (absl::IsFailedPrecondition(reported)) return reported;
     PrintNotice(std::string(reported.message()));

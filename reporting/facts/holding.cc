@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <functional>
 #include <numeric>
 #include <string>
 #include <tuple>
@@ -23,22 +24,41 @@ void Merge(std::vector<GroupUsage>& groups) {
   std::stable_sort(groups.begin(), groups.end(), [](const auto& a, const auto& b) { return a.bytes > b.bytes; });
 }
 
-void AddStack(StackUsage usage, std::vector<StackUsage>& stacks) {
-  for (StackUsage& known : stacks) {
-    if (known.stack != usage.stack) continue;
-    known.bytes += usage.bytes;
-    known.count += usage.count;
-    return;
+// Past this many frames in all, the deepest stacks of a holding are cut. Recursion that is N deep has N stacks.
+constexpr std::size_t kMostFrames = 100'000;
+
+// Equal stacks become one, largest first.
+void Merge(std::vector<StackUsage>& stacks) {
+  std::map<std::size_t, std::vector<std::size_t>> places;  // by hash
+  std::vector<StackUsage> merged;
+  for (StackUsage& usage : stacks) {
+    std::size_t hash = 0;
+    for (const auto& frame : usage.frames)
+      hash = hash * 1'000'003 + std::hash<std::string>()(frame->function) + std::hash<std::string>()(frame->file) +
+             frame->line;
+    const auto same = [&](std::size_t i) {
+      return merged[i].native_is_earlier == usage.native_is_earlier &&
+             std::ranges::equal(merged[i].frames, usage.frames,
+                                [](const auto& a, const auto& b) { return a == b || *a == *b; });
+    };
+    std::vector<std::size_t>& alike = places[hash];
+    if (const auto known = std::ranges::find_if(alike, same); known != alike.end()) {
+      merged[*known].bytes += usage.bytes;
+      merged[*known].count += usage.count;
+    } else {
+      alike.push_back(merged.size());
+      merged.push_back(std::move(usage));
+    }
   }
-  stacks.push_back(std::move(usage));
+  std::ranges::stable_sort(merged, std::greater(), &StackUsage::bytes);
+  stacks = std::move(merged);
 }
 
 // The same holding always comes out in the same order.
 void Tidy(Holding& holding) {
   for (SiteUsage& usage : holding.sites) {
     Merge(usage.origins);
-    std::stable_sort(usage.stacks.begin(), usage.stacks.end(),
-                     [](const auto& a, const auto& b) { return a.bytes > b.bytes; });
+    Merge(usage.stacks);
   }
   std::sort(holding.sites.begin(), holding.sites.end(), [](const SiteUsage& a, const SiteUsage& b) {
     return std::tie(b.bytes, a.site.project_file, a.site.line, a.site.id) <
@@ -54,6 +74,8 @@ void Tidy(Holding& holding) {
 
 Holding SumBySite(const SumsByContext& sums, Sites& sites, const ReportOptions& options) {
   Holding holding;
+  std::size_t frames = 0;
+  for (const auto& [context, sum] : sums) frames += options.stacks ? sites.DepthOf(context) : 0;
   std::map<const Site*, std::size_t> places;
   for (const auto& [context, sum] : sums) {
     holding.bytes += sum.bytes;
@@ -67,7 +89,11 @@ Holding SumBySite(const SumsByContext& sums, Sites& sites, const ReportOptions& 
       usage.origins.push_back(
           {origin->Label() + (origin->via ? " via " + origin->via->Label() : ""), sum.bytes, sum.count});
     }
-    if (options.stacks) AddStack({sites.WholeStack(context), sum.bytes, sum.count}, usage.stacks);
+    if (options.stacks) {
+      StackUsage& stack = usage.stacks.emplace_back(sites.SharedStack(context, /*cut=*/frames > kMostFrames));
+      stack.bytes = sum.bytes;
+      stack.count = sum.count;
+    }
   }
   if (options.group_by != nullptr) holding.groups = SumByLabel(sums, sites, options.group_by->label);
   Tidy(holding);
@@ -107,7 +133,7 @@ Holding AddHoldings(const std::vector<const Holding*>& parts) {
       total.bytes += usage.bytes;
       total.count += usage.count;
       total.origins.insert(total.origins.end(), usage.origins.begin(), usage.origins.end());
-      for (const StackUsage& stack : usage.stacks) AddStack(stack, total.stacks);
+      total.stacks.insert(total.stacks.end(), usage.stacks.begin(), usage.stacks.end());
     }
   }
   Tidy(sum);

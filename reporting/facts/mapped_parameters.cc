@@ -1,28 +1,36 @@
 #include "reporting/facts/mapped_parameters.h"
 
 #include <algorithm>
-#include <cstddef>
-#include <utility>
+#include <iterator>
 
 namespace memtrace {
 
-void MappedParameters::Retire(std::uint32_t index) {
+using format::Gauge;
+
+void MappedParameters::Retire(std::uint32_t index, std::int64_t tick) {
   auto entry = live_.extract(index);
   if (!entry) return;
   constexpr std::size_t kMaxFreed = 1 << 14;
   if (freed_.size() >= kMaxFreed) {
     std::erase_if(freed_, [&](const Mapping& old) {
-      const std::int64_t peak = state_.level(old.device, format::Gauge::kTensors).seen_at.tick;
-      return peak < old.born_tick || old.freed_tick <= peak;
+      const int device = state_.context(old.context).device;
+      const auto alive = [&](Instant at) { return old.since_tick <= at.tick && at.tick < old.freed_tick; };
+      return !alive(state_.level(device, Gauge::kTensors).seen_at) && !alive(PeakWith(device, Gauge::kTensors).at) &&
+             !alive(PeakWith(device, Gauge::kOwnTensors).at);
     });
     if (freed_.size() > kMaxFreed / 2) freed_.resize(kMaxFreed / 2);
   }
-  freed_.emplace_back(std::move(entry.mapped())).freed_tick = state_.now.tick;
+  const Mapping& mapping = entry.mapped();
+  devices_[state_.context(mapping.context).device + 1].live -= mapping.bytes;
+  freed_.push_back({mapping.context, mapping.since_tick, tick, mapping.bytes});
+}
+
+void MappedParameters::BeforeBlocksReplaced() {
+  while (!live_.empty()) Retire(live_.begin()->first, state_.now.tick + 1);
 }
 
 void MappedParameters::OnPreamble(const Preamble& preamble) {
   if (!preamble.replaces_blocks) return;
-  while (!live_.empty()) Retire(live_.begin()->first);
   // Only a mapped file's ranges are told again.
   state_.ForEachLive([&](const Block& block) {
     if (block.kind == format::Kind::kBorrowed && block.parameter()) OnParameter(block, 0, block.size);
@@ -30,28 +38,53 @@ void MappedParameters::OnPreamble(const Preamble& preamble) {
 }
 
 void MappedParameters::OnParameter(const Block& block, std::int64_t offset, std::int64_t size) {
-  if (block.gauge() != format::Gauge::kBorrowed || offset < 0 || offset > block.size || size <= 0) return;
-  Mapping& mapping = live_[block.index];
-
-  mapping.device = int{block.device};
-  mapping.born_tick = block.born.tick;
-  mapping.ranges[offset] = std::max(mapping.ranges[offset], offset + std::min(size, block.size - offset));
+  if (block.gauge() != Gauge::kBorrowed || size <= 0) return;
+  Mapping& mapping = live_.try_emplace(block.index, Mapping{block.context, block.born.tick}).first->second;
+  std::int64_t end = offset + size;
+  std::int64_t added = 0;
+  // Tied weights name the same bytes twice.
+  for (auto next = mapping.ranges.upper_bound(end);
+       next != mapping.ranges.begin() && std::prev(next)->second >= offset;) {
+    const auto [from, to] = *--next;
+    offset = std::min(offset, from);
+    end = std::max(end, to);
+    added -= to - from;
+    next = mapping.ranges.erase(next);
+  }
+  mapping.ranges[offset] = end;
+  added += end - offset;
+  mapping.bytes += added;
+  Device& device = devices_[block.device + 1];
+  device.live += added;
+  device.most = std::max(device.most, device.live);
+  if (added > 0) OfferPeak(block.device);
 }
 
-std::int64_t MappedParameters::BytesAt(int device, Instant at) const {
-  std::int64_t bytes = 0;
+void MappedParameters::Allocated(const Block& block) {
+  const Zone zone = roles_.Of(block.context).zone;
+  if (block.is_tensor() && zone != Zone::kBuild && zone != Zone::kLoad) OfferPeak(block.device);
+}
+
+void MappedParameters::OfferPeak(int ordinal) {
+  Device& device = devices_[ordinal + 1];
+  for (const Gauge gauge : {Gauge::kTensors, Gauge::kOwnTensors}) {
+    Peak& peak = device.peaks[static_cast<std::size_t>(gauge)];
+    const std::int64_t level = state_.level(ordinal, gauge).live + device.live;
+    if (device.live > 0 && level > peak.bytes) peak = {level, state_.now};
+  }
+}
+
+SumsByContext MappedParameters::At(int device, Instant at) const {
+  SumsByContext sums;
   const auto add = [&](const Mapping& mapping) {
-    if (mapping.device != device || mapping.born_tick > at.tick) return;
-    if (mapping.freed_tick != 0 && mapping.freed_tick <= at.tick) return;
-    std::int64_t covered = 0;
-    for (const auto& [offset, end] : mapping.ranges) {
-      bytes += std::max<std::int64_t>(end - std::max(offset, covered), 0);
-      covered = std::max(covered, end);
-    }
+    if (state_.context(mapping.context).device != device || at.tick < mapping.since_tick ||
+        mapping.freed_tick <= at.tick)
+      return;
+    sums[mapping.context].Add({.size = mapping.bytes});
   };
   for (const auto& [index, mapping] : live_) add(mapping);
   for (const Mapping& mapping : freed_) add(mapping);
-  return bytes;
+  return sums;
 }
 
 }  // namespace memtrace

@@ -54,6 +54,11 @@ Snapshot Moments::AtPeak(int device, Gauge gauge) const {
                                                                         gauge, state_, categorizer_);
 }
 
+Snapshot Moments::AtPeakWithMapped(int device, Gauge gauge) const {
+  return devices_[device + 1].with_mapped[static_cast<std::size_t>(gauge)].At(mapped_.PeakWith(device, gauge).at,
+                                                                              device, gauge, state_, categorizer_);
+}
+
 Snapshot Moments::SegmentsAtTensorPeak(int device) const {
   return devices_[device + 1].segments.At(state_.level(device, Gauge::kTensors).seen_at, device, Gauge::kReserved,
                                           state_, categorizer_);

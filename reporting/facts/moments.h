@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "reporting/facts/categorizer.h"
+#include "reporting/facts/mapped_parameters.h"
 #include "reporting/facts/snapshot.h"
 #include "reporting/replay/observer.h"
 
@@ -20,7 +21,8 @@ class Moments final : public Observer {
     std::optional<Snapshot> tensors;  // absent if the OOM lies in a gap
   };
 
-  Moments(const ProcessState& state, const Categorizer& categorizer) : state_(state), categorizer_(categorizer) {}
+  Moments(const ProcessState& state, const Categorizer& categorizer, const MappedParameters& mapped)
+      : state_(state), categorizer_(categorizer), mapped_(mapped) {}
 
   void BeforeBlocksReplaced() override {
     state_.ForEachLive([&](const Block& block) { Keep(block, categorizer_.LabelOf(block)); });
@@ -34,6 +36,7 @@ class Moments final : public Observer {
     return Lookback().At(state_.now, device, gauge, state_, categorizer_);
   }
   [[nodiscard]] Snapshot AtPeak(int device, format::Gauge gauge) const;  // sums to Level::seen_peak
+  [[nodiscard]] Snapshot AtPeakWithMapped(int device, format::Gauge gauge) const;
   [[nodiscard]] Snapshot SegmentsAtTensorPeak(int device) const;
   // After Ctrl-C, Python frees nearly everything before it ends. So the end is when it began to shut down, if it did.
   [[nodiscard]] Snapshot AtEnd(int device) const;
@@ -45,6 +48,7 @@ class Moments final : public Observer {
  private:
   struct Device {
     std::array<Lookback, format::kGaugeCount> peaks;
+    std::array<Lookback, 2> with_mapped;  // of all tensors, and of its own
     Lookback segments;
     std::optional<Snapshot> at_shutdown;
   };
@@ -57,12 +61,20 @@ class Moments final : public Observer {
     };
     keep(block.gauge());
     if (format::IsOwnTensor(block.kind)) keep(format::Gauge::kOwnTensors);
+    if (mapped_.most(block.device) > 0) [[unlikely]] {
+      for (const format::Gauge gauge : {format::Gauge::kTensors, format::Gauge::kOwnTensors}) {
+        if (block.CountsIn(gauge))
+          device.with_mapped[static_cast<std::size_t>(gauge)].Keep(block, label,
+                                                                   mapped_.PeakWith(block.device, gauge).at.tick);
+      }
+    }
     if (block.kind == format::Kind::kSegment) device.segments.Keep(block, label, peak(format::Gauge::kTensors));
   }
   [[nodiscard]] Snapshot SummedTensors(int device) const;
 
   const ProcessState& state_;
   const Categorizer& categorizer_;
+  const MappedParameters& mapped_;
   std::vector<Device> devices_ = std::vector<Device>(format::kMaxCudaDevices + 1);
   std::vector<OomMoment> ooms_;
   std::map<ContextId, std::size_t> last_oom_of_context_;

@@ -1,6 +1,8 @@
 #include "reporting/facts/process_facts.h"
 
 #include <cstddef>
+#include <tuple>
+#include <utility>
 
 #include "reporting/replay/live_blocks.h"
 
@@ -67,7 +69,8 @@ Holding ProcessFacts::Hold(const Snapshot& snapshot) {
 
   holding.categories = categories;
   holding.activation_modules = SumByLabel(activations, sites, ModuleLabel);
-  holding.mapped_parameter_bytes = seen.mapped.BytesAt(snapshot.device, snapshot.at);
+  for (const auto& [context, sum] : seen.mapped.At(snapshot.device, snapshot.at))
+    holding.mapped_parameter_bytes += sum.bytes;
   holding.step = StepAt(snapshot.at.time);
   if (const std::optional<ContextId> failed = seen.moments.OomAt(snapshot.at.time)) {
     holding.phase = PhaseOf(*failed, holding.step.has_value());
@@ -89,6 +92,20 @@ Holding ProcessFacts::PeakOf(int device, Gauge gauge) {
   return holding;
 }
 
+std::optional<Holding> ProcessFacts::PeakWithMapped(int device, Gauge gauge, const Holding& without) {
+  const MappedParameters::Peak peak = seen.mapped.PeakWith(device, gauge);
+  if (peak.bytes == 0) return std::nullopt;
+  // Where the tensors' own peak lies in a gap, it is the better guide: mapped weights seldom come or go.
+  const Holding tensors = without.sites_exact ? Hold(seen.moments.AtPeakWithMapped(device, gauge)) : without;
+  Holding weights = SumBySite(seen.mapped.At(device, peak.at), sites, options_);
+  weights.categories = {weights.bytes};
+  static_assert(static_cast<int>(Category::kParameters) == 0);
+  Holding both = AddHoldings({&tensors, &weights});
+  std::tie(both.time, both.step, both.phase, both.mapped_parameter_bytes) =
+      std::tie(tensors.time, tensors.step, tensors.phase, weights.bytes);
+  return both.bytes > without.bytes ? std::optional(std::move(both)) : std::nullopt;
+}
+
 DeviceUsage ProcessFacts::UsageOf(int device) {
   DeviceUsage usage{.device = device, .name = DeviceName(device)};
   if (const auto card = state.cards.find(device); card != state.cards.end()) {
@@ -98,6 +115,10 @@ DeviceUsage ProcessFacts::UsageOf(int device) {
   }
   usage.peak = PeakOf(device, Gauge::kTensors);
   usage.own_tensors_peak = PeakOf(device, Gauge::kOwnTensors);
+  usage.peak_with_mapped = PeakWithMapped(device, Gauge::kTensors, usage.peak);
+  usage.own_peak_with_mapped = PeakWithMapped(device, Gauge::kOwnTensors, usage.own_tensors_peak);
+  usage.mapped_parameter_peak = seen.mapped.most(device);
+  usage.thread_timing = seen.races.Of(device);
   usage.at_end = Hold(seen.moments.AtEnd(device));
   usage.allocations = state.level(device, Gauge::kTensors).allocations;
   usage.allocated_bytes = state.level(device, Gauge::kTensors).allocated_bytes;
@@ -137,6 +158,7 @@ Oom ProcessFacts::Describe(const Moments::OomMoment& moment) {
 ProcessReport ProcessFacts::Summarize() {
   ProcessReport process{
       .info = state.info, .facts = state.facts, .end_time = state.now.time, .events = state.counts.events};
+  if (!options_.with_source) process.info.command = process.info.Program();
   FindEnding(seen.replay.trace(), state, process);
   if (process.unfinished() && state.last_context != 0) process.last_stack = sites.WholeStack(state.last_context);
   for (const Gap& gap : state.gaps) process.dropped_events = SaturatingAdd(process.dropped_events, gap.missed.events);

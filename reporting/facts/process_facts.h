@@ -31,6 +31,7 @@ class ProcessFacts {
   [[nodiscard]] std::optional<std::int64_t> StepAt(Nanos time) const;
   Phase PhaseOf(ContextId context, bool in_step);
   Holding PeakOf(int device, format::Gauge gauge);
+  std::optional<Holding> PeakWithMapped(int device, format::Gauge gauge, const Holding& without);
   DeviceUsage UsageOf(int device);
   Oom Describe(const Moments::OomMoment& moment);
 

@@ -3,8 +3,8 @@
 namespace memtrace {
 
 ProcessReader::ProcessReader(const ProcessTrace& trace, Progress* progress)
-    : observer(new Broadcast(categorizer, calls, survivors, graphs, memory, mapped, moments, cards, regions, outlines,
-                             changes, history)),
+    : observer(new Broadcast(categorizer, calls, survivors, graphs, memory, mapped, races, moments, cards, regions,
+                             outlines, changes, history)),
       replay(trace, state, *observer, progress) {}
 
 ProcessReader::~ProcessReader() = default;

@@ -15,6 +15,7 @@
 #include "reporting/facts/outlines.h"
 #include "reporting/facts/spans.h"
 #include "reporting/facts/survivors.h"
+#include "reporting/facts/thread_races.h"
 #include "reporting/replay/replay.h"
 
 namespace memtrace {
@@ -32,8 +33,9 @@ struct ProcessReader {
   Survivors survivors{state, roles};
   KeptGraphs graphs{state};
   MemorySamples memory{state};
-  MappedParameters mapped{state};
-  Moments moments{state, categorizer};
+  MappedParameters mapped{state, roles};
+  ThreadRaces races{state};
+  Moments moments{state, categorizer, mapped};
   Cards cards{state, moments};
   Regions regions{state};
   Outlines outlines{state};

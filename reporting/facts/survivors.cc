@@ -37,6 +37,17 @@ void NoteLevel(Survivors::Pile& pile, Nanos now) {
   pile.most_live_at = now;
 }
 
+void NoteFloor(Survivors::Pile& pile, Nanos now) {
+  constexpr std::size_t kMostFloors = 1024;
+  std::vector<Survivors::Floor>& floors = pile.floors;
+  for (; !floors.empty() && floors.back().live > pile.live; floors.pop_back()) now = floors.back().since;
+  if (floors.size() == kMostFloors) {
+    for (std::size_t i = 0; 2 * i < kMostFloors; ++i) floors[i] = floors[2 * i + 1];
+    floors.resize(kMostFloors / 2);
+  }
+  if (pile.live > (floors.empty() ? 0 : floors.back().live)) floors.push_back({now, pile.live});
+}
+
 void Lengthen(Survivors::Chain& chain, std::int64_t size, Nanos now) {
   if (!chain.alive) chain = {.began = now, .first_size = size, .links = -1, .alive = true};
   chain.latest = now;
@@ -93,6 +104,7 @@ void Survivors::OnAlloc(const Block& block) {
   Pile& pile = PileOf(block.context);
   ForgetTheDead(pile);
   if (block.size > pile.chain.size) Lengthen(pile.chain, block.size, state_.now.time);
+  if (pile.live != (pile.floors.empty() ? 0 : pile.floors.back().live)) NoteFloor(pile, state_.now.time);
   ++pile.live;
   NoteLevel(pile, state_.now.time);
 }

@@ -40,6 +40,12 @@ class Survivors final : public Observer {
     bool alive = false;
   };
 
+  // From `since` on, the number of live blocks never went under `live` again.
+  struct Floor {
+    Nanos since = 0;
+    std::int64_t live = 0;
+  };
+
   // The blocks of one stack, forward origin, device and kind.
   struct Pile {
     ContextId context = 0;  // any of theirs
@@ -52,6 +58,7 @@ class Survivors final : public Observer {
     Nanos most_live_at = 0;
     Nanos oldest_at_preamble = kNever;
     Chain chain;
+    std::vector<Floor> floors;  // oldest first
   };
 
   Survivors(const ProcessState& state, CodeRoles& roles) : state_(state), roles_(roles), piles_(1) {}

@@ -62,14 +62,20 @@ Json PeakJson(const Peak& peak) {
   Json json = {{"peak_bytes", peak.bytes}, {"sites", Listed(sites)}};
   if (peak.allocations) json["allocations"] = *peak.allocations;
   if (!peak.phase.empty()) json["phase"] = peak.phase;
+  if (const ThreadTiming timing = peak.thread_timing; timing.largest_block > 0) {
+    json["thread_timing"] = {{"bytes", timing.bytes}, {"largest_block_bytes", timing.largest_block}};
+  }
   if (peak.with_shared) json["includes_shared"] = true;
   return json;
 }
 
-Json IncidentsJson(const std::vector<Incident>& incidents) {
+Json IncidentsJson(const std::vector<Incident>& incidents, const char* bytes_key) {
   std::map<SiteOrder, Json> entries;
-  for (const Incident& incident : incidents)
-    SiteEntry(entries, incident.device, incident.site)["device"] = incident.device;
+  for (const Incident& incident : incidents) {
+    Json& entry = SiteEntry(entries, incident.device, incident.site);
+    entry["device"] = incident.device;
+    if (incident.bytes) entry[bytes_key] = std::max(entry.value(bytes_key, std::int64_t{0}), *incident.bytes);
+  }
   return Listed(entries);
 }
 
@@ -102,7 +108,8 @@ Peak ReadPeak(const JsonValue& json) {
   Peak peak{.bytes = json["peak_bytes"].Count(),
             .allocations = json["allocations"].OptionalCount(),
             .phase = json["phase"].OptionalText(),
-            .with_shared = json["includes_shared"].OptionalFlag()};
+            .with_shared = json["includes_shared"].OptionalFlag(),
+            .thread_timing = ReadThreadTiming(json["thread_timing"])};
   std::int64_t total = 0;
   for (const JsonValue& entry : json["sites"].Items()) {
     peak.sites.push_back({ReadSite(entry), ReadSummand(entry["bytes"], total)});
@@ -112,9 +119,10 @@ Peak ReadPeak(const JsonValue& json) {
   return peak;
 }
 
-std::vector<Incident> ReadIncidents(const JsonValue& json) {
+std::vector<Incident> ReadIncidents(const JsonValue& json, const char* bytes_key) {
   std::vector<Incident> incidents;
-  for (const JsonValue& entry : json.OptionalItems()) incidents.push_back({entry["device"].Text(), ReadSite(entry)});
+  for (const JsonValue& entry : json.OptionalItems())
+    incidents.push_back({entry["device"].Text(), ReadSite(entry), {}, entry[bytes_key].OptionalCount()});
   return incidents;
 }
 
@@ -162,7 +170,8 @@ void RejectMisplacedRules(const JsonValue& root) {
 }
 
 Measurement ReadMeasurement(const JsonValue& root) {
-  Measurement measurement{.ooms = ReadIncidents(root["ooms"]), .leaks = ReadIncidents(root["leaks"])};
+  Measurement measurement{.ooms = ReadIncidents(root["ooms"], "requested_bytes"),
+                          .leaks = ReadIncidents(root["leaks"], "bytes_per_step")};
   for (const auto& [key, value] : root["environment"].OptionalMembers()) {
     if (key == "torch") measurement.torch = value.Text();
     if (key == "dry_run") measurement.dry_run = value.Text();
@@ -191,8 +200,9 @@ std::string BaselineText(const Baseline& baseline) {
                {"environment", Json::object()},
                {"processes", Json::object()},
                {"regions", Json::object()},
-               {"ooms", IncidentsJson(measurement.ooms)},
-               {"leaks", IncidentsJson(measurement.leaks)}};
+               {"ooms", IncidentsJson(measurement.ooms, "requested_bytes")},
+               {"leaks", IncidentsJson(measurement.leaks, "bytes_per_step")}};
+  if (baseline.policy.counts_mapped) json["counts_mapped_weights"] = true;
   if (!measurement.torch.empty()) json["environment"]["torch"] = measurement.torch;
   if (!measurement.dry_run.empty()) json["environment"]["dry_run"] = measurement.dry_run;
   if (std::uint32_t threads = 0; absl::SimpleAtoi(measurement.threads, &threads)) {
@@ -212,6 +222,7 @@ absl::StatusOr<Baseline> ParseBaseline(const std::string& path, std::string_view
   MEMTRACE_RETURN_IF_ERROR(ReadJsonDocument(path, text, {kFormat, kVersion, with_source}, [&](const JsonValue& root) {
     RejectMisplacedRules(root);
     baseline = {ReadPolicy(root["policy"]), ReadMeasurement(root)};
+    baseline.policy.CountMapped(root["counts_mapped_weights"].OptionalFlag());
   }));
   return baseline;
 }

@@ -1,5 +1,6 @@
 #include "reporting/gate/comparison.h"
 
+#include <algorithm>
 #include <map>
 #include <utility>
 
@@ -27,7 +28,7 @@ void NoteDifference(bool threads, const std::string& before, const std::string& 
 
 }  // namespace
 
-Comparison Compare(const Measurement& before, const Measurement& after) {
+Comparison Compare(const Measurement& before, const Measurement& after, const Tolerance& tolerance) {
   std::map<Subject, PeakComparison> peaks;
   for (const Measurement* side : {&before, &after}) {
     for (const auto& [subject, unused] : side->peaks) peaks.try_emplace(subject);
@@ -39,7 +40,10 @@ Comparison Compare(const Measurement& before, const Measurement& after) {
     comparison.peaks.push_back(std::move(peak));
   }
   comparison.new_ooms = NewIncidents(before.ooms, after.ooms);
-  comparison.new_leaks = NewIncidents(before.leaks, after.leaks);
+  comparison.new_leaks = NewIncidents(before.leaks, after.leaks, [&](std::int64_t accepted, std::int64_t rate) {
+    // A rate is an average over some of the steps, so it is less sure than a peak.
+    return rate - accepted > std::max(accepted / 10, tolerance.AllowedShareOf(accepted));
+  });
   NoteDifference(/*threads=*/false, before.torch, after.torch, comparison);
   NoteDifference(/*threads=*/true, before.threads, after.threads, comparison);
   comparison.dry_run = after.dry_run;

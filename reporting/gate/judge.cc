@@ -1,12 +1,15 @@
 #include "reporting/gate/judge.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <map>
 #include <set>
 #include <string>
 #include <utility>
 #include <vector>
+
+#include "absl/strings/str_cat.h"
 
 namespace memtrace::gate {
 namespace {
@@ -52,18 +55,57 @@ class Judgement {
     }
   }
 
-  void AgainstLimits() {
+  void NoteWhatIsLeftOut() {
+    const PeakComparison* least_sure = nullptr;
+    const auto doubt = [&](const PeakComparison& peak) {
+      return std::max(peak.after->thread_timing.bytes, excused_.contains(peak.subject) ? std::abs(peak.growth()) : 0);
+    };
+    std::int64_t mapped = 0;
+    for (const PeakComparison& peak : comparison_.peaks) {
+      if (!peak.after) continue;
+      mapped = std::max(mapped, peak.after->uncounted_mapped);
+      if (doubt(peak) > (least_sure != nullptr ? doubt(*least_sure) : 0)) least_sure = &peak;
+    }
+    if (mapped > 0) comparison_.notes.push_back({remark::MappedNotCompared{mapped}});
+    if (least_sure != nullptr)
+      comparison_.notes.push_back(
+          {remark::DependsOnThreads{least_sure->subject, doubt(*least_sure), excused_.contains(least_sure->subject)}});
+    if (policy_.tolerance && policy_.tolerance->lacks_unit())
+      comparison_.notes.push_back({remark::ToleranceInBytes{policy_.tolerance->text()}});
+  }
+
+  void AgainstLimits(const Measurement& run) {
     for (PeakComparison& peak : comparison_.peaks) {
       if (!peak.after || !HasLimits(peak)) continue;
-      Enforce(LimitFor(policy_.max_peak, peak.subject.device), Fault::Kind::kOverLimit, peak.after->bytes, peak);
+      const Limit* limit = LimitFor(policy_.max_peak, peak.subject.device);
+      const bool with_mapped = limit != nullptr && limit->counts_mapped;
+      Enforce(limit, Fault::Kind::kOverLimit, peak.after->bytes + (with_mapped ? peak.after->uncounted_mapped : 0),
+              peak);
       Enforce(LimitFor(policy_.max_reserved, peak.subject.device), Fault::Kind::kReservedOverLimit,
               peak.after->reserved_bytes.value_or(0), peak);
     }
+    for (const HostPeak& host : run.with_workers) AgainstLimit(host);
     RequireSubjects(policy_.max_peak, /*reserved=*/false);
     RequireSubjects(policy_.max_reserved, /*reserved=*/true);
   }
 
  private:
+  // A limit is for one main process, and with --include-workers for its workers with it.
+  void AgainstLimit(const HostPeak& host) {
+    const Limit* limit = LimitFor(policy_.max_peak, host.device);
+    const bool over = limit != nullptr && host.peak.bytes / host.mains > limit->bytes;
+    if (over && policy_.include_workers) {
+      const std::string rule = host.mains == 1 ? limit->text : absl::StrCat(host.mains, " x ", limit->text);
+      comparison_.peaks.push_back(
+          {.subject = {.process = kAllProcesses, .device = host.device},
+           .after = host.peak,
+           .verdict = Verdict::kFailed,
+           .faults = {{Fault::Kind::kOverLimit, host.peak.bytes, limit->bytes * host.mains, rule}}});
+    } else if (over || (policy_.include_workers && limit == nullptr)) {
+      comparison_.notes.push_back({remark::Together{host.device, host.peak.bytes, policy_.include_workers}});
+    }
+  }
+
   void AgainstBaseline(PeakComparison& peak, const Policy& recorded_with) {
     const bool unrecorded = peak.before ? peak.after && peak.before->with_shared != peak.after->with_shared
                                         : peak.subject.process == kWorkers && !recorded_with.include_workers;
@@ -89,10 +131,25 @@ class Judgement {
     }
   }
 
+  // Whether the peak is the same apart from blocks that other threads decide on, and those are as they were.
+  static bool IsThreadTiming(const PeakComparison& peak, const Tolerance& tolerance) {
+    if (!peak.before || peak.before->thread_timing.largest_block == 0) return false;
+    const ThreadTiming before = peak.before->thread_timing;
+    const ThreadTiming after = peak.after->thread_timing;
+    const std::int64_t steady_change = peak.growth() - after.bytes + before.bytes;
+    const std::int64_t allowed = tolerance.AllowedRise(peak.old_bytes());
+    // A helper thread works on one block while the next is handed to it, and may hold a copy of either.
+    constexpr std::int64_t kMostBlocksInFlight = 3;
+    return std::abs(steady_change) <= allowed && after.largest_block <= before.largest_block + allowed &&
+           peak.growth() <= kMostBlocksInFlight * before.largest_block + allowed;
+  }
+
   void AgainstTolerance(PeakComparison& peak) {
     const Tolerance tolerance = policy_.tolerance.value_or(Tolerance());
     const std::int64_t allowed = tolerance.AllowedRise(peak.old_bytes());
-    if (peak.growth() > allowed) {
+    if (std::abs(peak.growth()) > allowed && IsThreadTiming(peak, tolerance)) {
+      excused_.insert(peak.subject);
+    } else if (peak.growth() > allowed) {
       peak.verdict = Verdict::kFailed;
       peak.faults.push_back({peak.before ? Fault::Kind::kRose : Fault::Kind::kNotInBaseline, peak.new_bytes(),
                              peak.old_bytes(), tolerance.text()});
@@ -130,6 +187,7 @@ class Judgement {
   const Policy& policy_;
   CheckMode mode_;
   std::map<Are, std::vector<Subject>> marked_;
+  std::set<Subject> excused_;
 };
 
 void MoveToNotes(std::vector<Incident>& incidents, bool accepted, Comparison& comparison) {
@@ -159,11 +217,16 @@ Comparison Judge(const std::optional<Baseline>& baseline, const Measurement& run
             .same_environment = false,
             .dry_run = run.dry_run};
   }
-  Comparison comparison = Compare(baseline ? Expected(*baseline, run, policy, mode) : Measurement(), run);
+  Comparison comparison = Compare(baseline ? Expected(*baseline, run, policy, mode) : Measurement(), run,
+                                  policy.tolerance.value_or(Tolerance()));
   comparison.reasons = run.defects;
   Judgement judgement(comparison, policy, mode);
   if (baseline) judgement.AgainstBaseline(*baseline, run);
-  judgement.AgainstLimits();
+  judgement.AgainstLimits(run);
+  judgement.NoteWhatIsLeftOut();
+  const auto lacks_rate = [](const Incident& leak) { return !leak.bytes; };
+  if (baseline && !mode.update && !run.leaks.empty() && std::ranges::any_of(baseline->measurement.leaks, lacks_rate))
+    comparison.notes.push_back({remark::Plain::kLeakWithoutRate});
 
   if (mode.update) {
     MoveToNotes(comparison.new_ooms, /*accepted=*/true, comparison);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <filesystem>
 #include <set>
 #include <tuple>
 #include <utility>
@@ -14,13 +13,22 @@
 namespace memtrace::gate {
 namespace {
 
-Peak PeakOf(const DeviceUsage& device, bool with_shared) {
-  const Holding& holding = with_shared ? device.peak : device.own_tensors_peak;
+const Holding& HoldingOf(const DeviceUsage& device, bool with_shared, bool with_mapped) {
+  const std::optional<Holding>& higher = with_shared ? device.peak_with_mapped : device.own_peak_with_mapped;
+  const Holding& plain = with_shared ? device.peak : device.own_tensors_peak;
+  return with_mapped && higher && higher->bytes > plain.bytes ? *higher : plain;
+}
+
+Peak PeakOf(const DeviceUsage& device, bool with_shared, bool with_mapped = true) {
+  const Holding& holding = HoldingOf(device, with_shared, with_mapped);
   Peak peak{.bytes = holding.bytes,
             .allocations = with_shared ? device.allocations : device.own_allocations,
             .phase = NameIn(kPhaseNames, holding.phase),
             .with_shared = with_shared,
-            .sites = SitesOf(holding.sites)};
+            .sites = SitesOf(holding.sites),
+            .uncounted_mapped = HoldingOf(device, with_shared, true).bytes - holding.bytes};
+  // Blocks that are small beside the peak cannot decide a verdict, and would only make the baseline vary.
+  if (device.thread_timing.largest_block > peak.bytes / 1000) peak.thread_timing = device.thread_timing;
   if (const std::int64_t reserved = device.gauge_peak(format::Gauge::kReserved); reserved > 0) {
     peak.reserved_bytes = reserved;
   }
@@ -28,18 +36,11 @@ Peak PeakOf(const DeviceUsage& device, bool with_shared) {
 }
 
 // "train.py" for `python -u src/train.py --epochs 3`, and "package.module" for `python -m package.module`.
-std::string ProgramName(const std::vector<std::string>& command) {
-  const auto base = [](const std::string& path) { return std::filesystem::path(path).filename().string(); };
-  if (command.empty()) return "process";
-  if (!base(command[0]).starts_with("python")) return base(command[0]);
-  for (std::size_t i = 1; i < command.size() && command[i] != "-c" && command[i] != "-"; ++i) {
-    if (command[i] == "-X" || command[i] == "-W") {
-      ++i;
-    } else if (!command[i].starts_with('-')) {
-      return base(command[i]);
-    }
-  }
-  return "python";
+std::string ProgramName(const ProcessInfo& info) {
+  const std::vector<std::string> program = info.Program();
+  if (program.empty()) return "process";
+  const std::string name = program.back().substr(program.back().rfind('/') + 1);
+  return name.starts_with('-') || (program.size() == 1 && name.starts_with("python")) ? "python" : name;
 }
 
 double TotalOwnPeak(const ProcessReport& process) {
@@ -62,7 +63,7 @@ std::map<std::string, const ProcessReport*> NameProcesses(const Report& report) 
   std::map<std::string, std::vector<const ProcessReport*>> namesakes;
   for (const ProcessReport& process : report.processes) {
     if (process.info.worker) continue;
-    std::string name = one_first && is_first(process) ? "main" : ProgramName(process.info.command);
+    std::string name = one_first && is_first(process) ? "main" : ProgramName(process.info);
     if (process.info.rank) name = absl::StrCat("rank ", *process.info.rank);
     if (name == kWorkers) name = "program workers";
     namesakes[name].push_back(&process);
@@ -111,17 +112,28 @@ void AddRegions(const Report& report, Measurement& measurement) {
 void AddWorkers(const Report& report, const Policy& policy, Measurement& measurement) {
   std::map<std::string, const DeviceUsage*> highest;
   std::int64_t workers = 0;
+  std::int64_t stopped = 0;
   for (const ProcessReport& process : report.processes) {
     if (!process.info.worker) continue;
     ++workers;
+    stopped += process.ending == Ending::kDied || process.exit_status.value_or(0) != 0 ? 1 : 0;
     for (const DeviceUsage& device : process.devices) {
       const DeviceUsage*& entry = highest[device.name];
       if (entry == nullptr || device.own_tensors_peak.bytes > entry->own_tensors_peak.bytes) entry = &device;
     }
   }
+  if (stopped > 0) measurement.notes.push_back({remark::StoppedWorkers{stopped}});
+  for (const DeviceUsage& device : report.devices) {
+    const auto there = [&](const ProcessReport& process) {
+      return !process.info.worker && process.info.host == device.host;
+    };
+    if (highest.contains(device.name))
+      measurement.with_workers.push_back({device.name, PeakOf(device, /*with_shared=*/true),
+                                          std::max<std::int64_t>(std::ranges::count_if(report.processes, there), 1)});
+  }
   for (const auto& [name, device] : highest) {
     if (policy.include_workers) {
-      Peak peak = PeakOf(*device, policy.include_shared);
+      Peak peak = PeakOf(*device, policy.include_shared, policy.counts_mapped);
       peak.allocations.reset();  // depends on which worker happened to be highest
       measurement.peaks[{.process = kWorkers, .device = name}] = std::move(peak);
     } else {
@@ -141,9 +153,24 @@ void NoteReceived(const std::map<std::string, const ProcessReport*>& processes, 
   if (most.bytes > 0) measurement.notes.push_back({most});
 }
 
+// Regions count only what PyTorch allocates, so for them mapped weights are left out too.
+void NoteBorrowed(const std::map<std::string, const ProcessReport*>& processes, bool weights_count,
+                  Measurement& measurement) {
+  remark::BorrowedNotGated most;
+  for (const auto& [name, process] : processes) {
+    for (const DeviceUsage& device : process->devices) {
+      const std::int64_t bytes =
+          device.gauge_peak(format::Gauge::kBorrowed) - (weights_count ? device.mapped_parameter_peak : 0);
+      // Less than the default tolerance would not have failed anyway.
+      if (bytes > std::max(most.bytes, HoldingOf(device, false, true).bytes / 100)) most = {bytes, name};
+    }
+  }
+  if (most.bytes > 0) measurement.notes.push_back({most});
+}
+
 void AddOoms(const Report& report, Measurement& measurement) {
   for (const ProcessReport& process : report.processes) {
-    for (const Oom& oom : process.ooms) measurement.ooms.push_back({oom.device, oom.site, oom});
+    for (const Oom& oom : process.ooms) measurement.ooms.push_back({oom.device, oom.site, oom, oom.requested_bytes});
   }
 }
 
@@ -154,7 +181,8 @@ void AddLeaks(const Report& report, const Policy& policy, Measurement& measureme
   for (const Finding& finding : report.findings) {
     const bool gated = finding.processes.empty() || std::ranges::any_of(finding.processes, is_gated);
     if (finding.kind == FindingKind::kLeak && gated) {
-      measurement.leaks.push_back({finding.device, finding.site.value_or(Site::Unknown()), finding});
+      measurement.leaks.push_back(
+          {finding.device, finding.site.value_or(Site::Unknown()), finding, finding.bytes_per_step});
     } else if (finding.kind == FindingKind::kLeak || finding.kind == FindingKind::kOutsideTensors) {
       measurement.notes.push_back({finding});
     }
@@ -205,11 +233,15 @@ Measurement MeasureProcesses(const Report& report, const Policy& policy) {
       measurement.defects.push_back({remark::ProcessFailed{name}});
     }
     for (const DeviceUsage& device : process->devices) {
-      if (device.allocations == 0) continue;
+      if (device.allocations == 0 && device.mapped_parameter_peak == 0) continue;
       allocated = true;
-      measurement.peaks[{.process = name, .device = device.name}] = PeakOf(device, policy.include_shared);
+      measurement.peaks[{.process = name, .device = device.name}] =
+          PeakOf(device, policy.include_shared, policy.counts_mapped);
     }
   }
+  if (report.command_status != 0 && measurement.defects.empty())
+    measurement.defects.push_back({remark::CommandFailed{report.command_status}});
+  NoteBorrowed(processes, /*weights_count=*/true, measurement);
   if (!allocated) measurement.defects.push_back({remark::Plain::kNoAllocation});
   if (!policy.include_shared) NoteReceived(processes, measurement);
   AddWorkers(report, policy, measurement);
@@ -228,6 +260,7 @@ Measurement MeasureRegions(const Report& report) {
   Measurement measurement;
   AddEnvironment(report, measurement);
   AddRegions(report, measurement);
+  NoteBorrowed(NameProcesses(report), /*weights_count=*/false, measurement);
   if (RegionsAreLowerBounds(report)) {
     measurement.defects.push_back({remark::Plain::kRegionsDropped});
   } else if (measurement.peaks.empty()) {

@@ -17,6 +17,9 @@ namespace memtrace::gate {
 // The process name under which the highest worker is gated.
 inline constexpr const char* kWorkers = "workers";
 
+// The name under which a HostPeak fails.
+inline constexpr const char* kAllProcesses = "all processes together";
+
 struct SiteBytes {
   Site site;
   std::int64_t bytes = 0;
@@ -31,12 +34,22 @@ struct Peak {
   std::string phase;                           // empty if not known
   bool with_shared = false;                    // received shared memory is counted
   std::vector<SiteBytes> sites;                // largest first
+  std::int64_t uncounted_mapped = 0;           // what mapped weights would add, where the policy leaves them out
+  ThreadTiming thread_timing;
+};
+
+// The processes of one host together. It depends on timing, so it is held only to limits.
+struct HostPeak {
+  std::string device;
+  Peak peak;
+  std::int64_t mains = 0;  // how many of them are not workers
 };
 
 struct Measurement {
   std::string torch;    // empty if not known
   std::string threads;  // likewise
   std::map<Subject, Peak> peaks;
+  std::vector<HostPeak> with_workers;
   std::vector<Incident> ooms;
   std::vector<Incident> leaks;
   std::vector<Remark> defects;   // why the figures cannot be trusted

@@ -1,7 +1,7 @@
 #include "reporting/gate/policy.h"
 
-#include <algorithm>
 #include <cmath>
+#include <cstddef>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
@@ -88,7 +88,8 @@ Policy Policy::OverriddenBy(const Policy& flags) const {
           .max_peak = merge(max_peak, flags.max_peak),
           .max_reserved = merge(max_reserved, flags.max_reserved),
           .include_shared = include_shared || flags.include_shared,
-          .include_workers = include_workers || flags.include_workers};
+          .include_workers = include_workers || flags.include_workers,
+          .counts_mapped = counts_mapped};
 }
 
 }  // namespace memtrace::gate

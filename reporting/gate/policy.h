@@ -17,6 +17,9 @@ class Tolerance {
   static absl::StatusOr<Tolerance> Parse(std::string_view text);
 
   [[nodiscard]] std::int64_t AllowedRise(std::int64_t old_bytes) const;
+  [[nodiscard]] std::int64_t AllowedShareOf(std::int64_t bytes) const { return AllowedRise(bytes) - bytes_; }
+  // "5" means five bytes, though whoever typed it may have meant 5%.
+  [[nodiscard]] bool lacks_unit() const { return bytes_ > 0 && bytes_ <= 100 && text_.back() <= '9'; }
   [[nodiscard]] const std::string& text() const { return text_; }
 
  private:
@@ -27,7 +30,8 @@ class Tolerance {
 
 struct Limit {
   std::int64_t bytes = 0;
-  std::string text;  // as it was given, device included
+  std::string text;           // as it was given, device included
+  bool counts_mapped = true;  // false in a baseline from before mapped weights were gated
 };
 
 // By device name. The empty name stands for every device that has no limit of its own.
@@ -44,6 +48,12 @@ struct Policy {
   bool include_shared = false;   // gate the peak with the shared memory that was received
   bool include_workers = false;  // gate the highest worker too
 
+  bool counts_mapped = true;  // false for a baseline from before mapped weights were gated
+
+  void CountMapped(bool counts) {
+    counts_mapped = counts;
+    for (auto& [device, limit] : max_peak) limit.counts_mapped = counts;
+  }
   // This policy, with whatever `flags` sets taking precedence.
   [[nodiscard]] Policy OverriddenBy(const Policy& flags) const;
 };

@@ -29,6 +29,8 @@ struct Incident {
   std::string device;
   Site site;
   std::variant<std::monostate, Oom, Finding> what;
+  std::optional<std::int64_t> bytes;           // a leak's per step, or an OOM's request; an old baseline has neither
+  std::optional<std::int64_t> accepted_bytes;  // set for a leak that the baseline accepts at a lower rate
 };
 
 namespace remark {
@@ -41,7 +43,8 @@ enum class Plain : std::uint8_t {
   kRegionsDropped,
   kRegionsNotGated,
   kRegionsAreLowerBounds,
-  kLinesOfTestsDropped
+  kLinesOfTestsDropped,
+  kLeakWithoutRate
 };
 
 struct Incomplete {
@@ -80,6 +83,32 @@ struct Incidents {
   bool accepted = false;  // by --update; or else there is no baseline to hold them to
   std::vector<Incident> incidents;
 };
+struct CommandFailed {
+  std::int64_t status = 0;
+};
+struct StoppedWorkers {
+  std::int64_t workers = 0;
+};
+struct BorrowedNotGated {
+  std::int64_t bytes = 0;
+  std::string process;
+};
+struct MappedNotCompared {
+  std::int64_t bytes = 0;
+};
+struct Together {
+  std::string device;
+  std::int64_t bytes = 0;
+  bool gated = false;
+};
+struct DependsOnThreads {
+  Subject subject;
+  std::int64_t bytes = 0;
+  bool excused_a_rise = false;
+};
+struct ToleranceInBytes {
+  std::string text;
+};
 struct BaselineFile {
   std::string path;
   bool written = false;
@@ -93,7 +122,9 @@ struct Remark {
   // A Finding is one that is shown and not gated, and Quoted is an error's message.
   std::variant<Quoted, Problem, PeakCaveat, Finding, remark::Plain, remark::Incomplete, remark::ProcessFailed,
                remark::EnvironmentDiffers, remark::WorkersNotGated, remark::ReceivedNotGated, remark::Subjects,
-               remark::IdleLimit, remark::Incidents, remark::BaselineFile, remark::CardDiffers, DryRun, Doubt, Refusal>
+               remark::IdleLimit, remark::Incidents, remark::BaselineFile, remark::CommandFailed,
+               remark::StoppedWorkers, remark::BorrowedNotGated, remark::MappedNotCompared, remark::Together,
+               remark::DependsOnThreads, remark::ToleranceInBytes, remark::CardDiffers, DryRun, Doubt, Refusal>
       what;
   Side side = Side::kOnly;
 };

@@ -6,6 +6,7 @@
 #include <system_error>
 
 #include "reporting/util/files.h"
+#include "reporting/util/redaction.h"
 #include "reporting/util/status.h"
 #include "reporting/util/text.h"
 
@@ -20,7 +21,7 @@ void ReadLocation(const JsonValue& json, Location& location) {
   location.own = json["own"].OptionalFlag();
   location.line = json["line"].OptionalInteger().value_or(0);
   location.function = json["function"].OptionalText();
-  location.source = json["source"].OptionalText();
+  location.source = WithoutSecretsInSource(json["source"].OptionalText());
   location.fingerprint = location.source.empty() ? json["fingerprint"].OptionalText() : Fingerprint(location.source);
   if (!json.with_source()) location.source.clear();
   location.native = json["native"].OptionalFlag();
@@ -36,6 +37,11 @@ Phase ReadPhase(const JsonValue& json) {
   return NamedIn<Phase>(kPhaseNames, json.OptionalText()).value_or(Phase::kUnknown);
 }
 
+std::optional<Holding> ReadHolding(const JsonValue& json) {
+  if (!json.present()) return std::nullopt;
+  return Holding{.bytes = json["bytes"].Count(), .sites = ReadSites(json["sites"]), .phase = ReadPhase(json["phase"])};
+}
+
 std::vector<DeviceUsage> ReadDevices(const JsonValue& json) {
   std::vector<DeviceUsage> devices;
   for (const auto& [name, entry] : json.Members()) {
@@ -49,6 +55,13 @@ std::vector<DeviceUsage> ReadDevices(const JsonValue& json) {
     device.peak.bytes = entry["peak_bytes"].Count();
     device.peak.sites = ReadSites(entry["peak_sites"]);
     device.peak.phase = ReadPhase(entry["peak_phase"]);
+    device.host = entry["host"].OptionalText();
+    device.gauge_peaks[static_cast<std::size_t>(format::Gauge::kBorrowed)] =
+        entry["borrowed_peak_bytes"].OptionalCount().value_or(0);
+    device.mapped_parameter_peak = entry["mapped_parameter_peak_bytes"].OptionalCount().value_or(0);
+    device.peak_with_mapped = ReadHolding(entry["peak_with_mapped"]);
+    device.own_peak_with_mapped = ReadHolding(entry["gated_peak_with_mapped"]);
+    device.thread_timing = ReadThreadTiming(entry["thread_timing"]);
     device.own_tensors_peak = device.peak;
     device.own_tensors_peak.bytes = entry["gated_peak_bytes"].OptionalCount().value_or(device.peak.bytes);
     if (entry["gated_peak_sites"].present()) {
@@ -70,7 +83,9 @@ ProcessReport ReadProcess(const JsonValue& json) {
                   .torch = json["torch"].OptionalText()};
   for (const auto& [name, fact] : json["facts"].OptionalMembers()) process.facts[name] = fact.TextOrCount();
   process.exit_status = json["exit_status"].OptionalInteger();
+  if (process.exit_status) process.ending = Ending::kExited;
   if (json["ending"].OptionalText() == "exec") process.ending = Ending::kExec;
+  if (json["ending"].OptionalText() == "running") process.ending = Ending::kRunning;
   process.dropped_events = json["dropped_events"].OptionalCount().value_or(0);
   process.devices = ReadDevices(json["devices"]);
   return process;
@@ -86,8 +101,10 @@ Oom ReadOom(const JsonValue& json) {
 }
 
 Finding ReadFinding(const JsonValue& json, FindingKind kind) {
-  Finding finding{
-      .kind = kind, .figures = Quoted{json["message"].OptionalText()}, .device = json["device"].OptionalText()};
+  // A saved message may quote its line.
+  const std::string message = json.with_source() ? WithoutSecretsInText(json["message"].OptionalText()) : "";
+  Finding finding{.kind = kind, .figures = Quoted{message}, .device = json["device"].OptionalText()};
+  finding.bytes_per_step = json["bytes_per_step"].OptionalCount();
   if (json["site"].present()) finding.site = ReadSite(json["site"]);
   for (const JsonValue& index : json["processes"].OptionalItems()) {
     finding.processes.push_back(static_cast<std::size_t>(index.Count()));
@@ -107,7 +124,9 @@ void ReadRegion(const JsonValue& json, std::vector<RegionUsage>& regions) {
 }
 
 Report ReadReport(const JsonValue& root) {
-  Report report{.complete = root["complete"].Flag(), .devices = ReadDevices(root["devices"])};
+  Report report{.complete = root["complete"].Flag(),
+                .command_status = root["command_status"].OptionalInteger().value_or(0),
+                .devices = ReadDevices(root["devices"])};
   for (const std::string& text : ReadTexts(root["problems"])) report.problems.emplace_back(Quoted{text});
   for (const JsonValue& entry : root["processes"].Items()) report.processes.push_back(ReadProcess(entry));
   if (const JsonValue dry = root["dry_run"]; dry.present()) {
@@ -159,6 +178,10 @@ std::vector<SiteUsage> ReadSites(const JsonValue& json) {
   for (const JsonValue& entry : json.Items())
     sites.push_back({ReadSite(entry["site"]), ReadSummand(entry["bytes"], total)});
   return sites;
+}
+
+ThreadTiming ReadThreadTiming(const JsonValue& json) {
+  return json.present() ? ThreadTiming{json["bytes"].Count(), json["largest_block_bytes"].Count()} : ThreadTiming();
 }
 
 std::int64_t ReadSummand(const JsonValue& json, std::int64_t& total) {

@@ -10,6 +10,7 @@
 #include <string>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 
 namespace memtrace::gate {
@@ -89,12 +90,32 @@ std::vector<std::optional<std::size_t>> Match(const std::vector<SiteBytes>& befo
   return matches;
 }
 
+// One for each site, with its most bytes, or 0 where those are not known.
 std::vector<SiteBytes> SitesOn(const std::string& device, const std::vector<Incident>& incidents) {
-  std::vector<SiteBytes> sites;
+  std::map<std::string, SiteBytes> by_id;
   for (const Incident& incident : incidents) {
-    if (incident.device == device) sites.push_back({incident.site});
+    if (incident.device != device) continue;
+    SiteBytes& entry = by_id.try_emplace(incident.site.id, SiteBytes{incident.site}).first->second;
+    entry.bytes = std::max(entry.bytes, incident.bytes.value_or(0));
   }
-  return SummedById(sites);
+  std::vector<SiteBytes> sites;
+  for (auto& [id, entry] : by_id) sites.push_back(std::move(entry));
+  return sites;
+}
+
+// A formatter that wraps a statement leaves lines that are parts of the old one, and one that joins lines does the
+// reverse. Returns the bytes of the old lines that overlap `site` in this way and are not themselves still there.
+std::optional<std::int64_t> RewrappedBytes(const Site& site, const std::vector<SiteBytes>& before,
+                                           const std::set<std::string>& still_there) {
+  const std::string code = BareCode(site.source);
+  std::optional<std::int64_t> bytes;
+  for (const auto& old : before) {
+    if (code.empty() || old.site.function != site.function || old.site.FileName() != site.FileName()) continue;
+    const std::string old_code = BareCode(old.site.source);
+    if (old_code.empty() || still_there.contains(old_code)) continue;
+    if (absl::StrContains(code, old_code) || absl::StrContains(old_code, code)) bytes = bytes.value_or(0) + old.bytes;
+  }
+  return bytes;
 }
 
 }  // namespace
@@ -115,19 +136,28 @@ std::vector<SiteChange> SiteChanges(const std::vector<SiteBytes>& before, const 
   return changes;
 }
 
-std::vector<Incident> NewIncidents(const std::vector<Incident>& before, const std::vector<Incident>& after) {
-  std::map<std::string, std::set<std::string>> unmatched;  // site ids by device
+std::vector<Incident> NewIncidents(const std::vector<Incident>& before, const std::vector<Incident>& after,
+                                   const std::function<bool(std::int64_t, std::int64_t)>& worse) {
+  // The accepted bytes, by device and site id.
+  std::map<std::string, std::map<std::string, std::optional<std::int64_t>>> news;
   std::vector<Incident> added;
   for (const Incident& incident : after) {
-    const auto [ids, first_on_device] = unmatched.try_emplace(incident.device);
-    if (first_on_device) {
+    const auto [on_device, first] = news.try_emplace(incident.device);
+    if (first) {
+      const std::vector<SiteBytes> known = SitesOn(incident.device, before);
       const std::vector<SiteBytes> sites = SitesOn(incident.device, after);
-      const std::vector<std::optional<std::size_t>> matches = Match(SitesOn(incident.device, before), sites);
+      const std::vector<std::optional<std::size_t>> matches = Match(known, sites);
+      std::set<std::string> still_there;
+      for (const SiteBytes& now : sites) still_there.insert(BareCode(now.site.source));
       for (std::size_t i = 0; i < sites.size(); ++i) {
-        if (!matches[i]) ids->second.insert(sites[i].site.id);
+        const std::optional<std::int64_t> accepted =
+            matches[i] ? known[*matches[i]].bytes : RewrappedBytes(sites[i].site, known, still_there);
+        if (!accepted || (worse && *accepted > 0 && worse(*accepted, sites[i].bytes)))
+          on_device->second[sites[i].site.id] = accepted;
       }
     }
-    if (ids->second.erase(incident.site.id) > 0) added.push_back(incident);
+    if (const auto entry = on_device->second.extract(incident.site.id))
+      added.emplace_back(incident).accepted_bytes = entry.mapped();
   }
   return added;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "reporting/gate/measurement.h"
@@ -21,7 +22,9 @@ struct SiteChange {
 // bytes.
 std::vector<SiteChange> SiteChanges(const std::vector<SiteBytes>& before, const std::vector<SiteBytes>& after);
 
-// The incidents of `after`, one per device and site, that have no match in `before`.
-std::vector<Incident> NewIncidents(const std::vector<Incident>& before, const std::vector<Incident>& after);
+// The incidents of `after`, one per device and site, that have no match in `before`, or whose bytes are `worse`
+// than their match's.
+std::vector<Incident> NewIncidents(const std::vector<Incident>& before, const std::vector<Incident>& after,
+                                   const std::function<bool(std::int64_t, std::int64_t)>& worse = nullptr);
 
 }  // namespace memtrace::gate

@@ -172,7 +172,7 @@ class Examination {
           "Use CPython 3.9 to 3.14, in a build that is not free-threaded.");
     }
     const auto native = [](const Location& frame) { return frame.native; };
-    if (!top.stacks.empty() && std::ranges::any_of(top.stacks.front().stack.frames, native)) {
+    if (!top.stacks.empty() && std::ranges::any_of(top.stacks.front().stack().frames, native)) {
       Add(Health::kWorks, "C++ stacks", "taken with libunwind");
     } else {
       Add(Health::kNote, "C++ stacks", "none was taken; sizes and Python lines do not need them",

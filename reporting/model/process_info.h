@@ -44,6 +44,9 @@ struct ProcessInfo {
     bool heap = false;
     std::string fill;
   } settings;
+
+  // The command up to its script or module, without the arguments.
+  [[nodiscard]] std::vector<std::string> Program() const;
 };
 
 }  // namespace memtrace

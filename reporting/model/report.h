@@ -32,12 +32,6 @@ inline constexpr std::array<std::string_view, 7> kCategoryNames = {
     "parameters", "gradients", "optimizer", "activations", "inputs", "temporaries", "other"};
 using CategoryBytes = std::array<std::int64_t, kCategoryNames.size()>;  // by Category
 
-struct StackUsage {
-  Stack stack;
-  std::int64_t bytes = 0;
-  std::int64_t count = 0;
-};
-
 // Bytes under one name: a function, a file, a module class.
 struct GroupUsage {
   std::string label;
@@ -75,6 +69,12 @@ struct CategoryPoint {
   CategoryBytes bytes{};
 };
 
+// The effect of short-lived blocks that come or go at a moment which another thread decides.
+struct ThreadTiming {
+  std::int64_t bytes = 0;  // the peak is this much lower without them
+  std::int64_t largest_block = 0;
+};
+
 // One device, for one process or for a host's processes together.
 struct DeviceUsage {
   int device = format::kCpuDevice;
@@ -100,11 +100,22 @@ struct DeviceUsage {
   std::optional<CardUsage> cuda;                 // for a card; a host has that of its process with the highest peak
   std::optional<Holding> pinned_peak;            // for the CPU, if any host memory was pinned
 
+  // The peaks with the weights that stay in a mapped file counted too, where that makes them higher. Those weights are
+  // among the sites and the parameters.
+  std::optional<Holding> peak_with_mapped;
+  std::optional<Holding> own_peak_with_mapped;
+  std::int64_t mapped_parameter_peak = 0;
+  ThreadTiming thread_timing;  // of its own tensors
+
   // For a host.
   std::string host;
   std::int64_t process_count = 0;
   PeakCaveat peak_caveat;
 
+  // The peak as it is shown, with any mapped weights among the parameters.
+  [[nodiscard]] const Holding& whole_peak() const {
+    return peak_with_mapped && peak_with_mapped->bytes > peak.bytes ? *peak_with_mapped : peak;
+  }
   [[nodiscard]] std::int64_t gauge_peak(format::Gauge gauge) const {
     return gauge_peaks[static_cast<std::size_t>(gauge)];
   }
@@ -190,6 +201,7 @@ struct Report {
   bool complete = true;
   std::vector<Problem> problems;     // why it is not complete, and what could not be seen
   std::vector<Problem> notes;        // what else limits the figures, such as dropped detail
+  std::int64_t command_status = 0;   // of the command that `memtrace run` started
   std::int64_t steps = 0;            // the most of any main process
   std::vector<DeviceUsage> devices;  // each from the host where its peak is highest
   std::vector<HostReport> hosts;

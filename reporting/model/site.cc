@@ -1,5 +1,8 @@
 #include "reporting/model/site.h"
 
+#include <cstddef>
+
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 
@@ -22,7 +25,25 @@ std::string StableHash(std::string_view text) {
   return absl::StrFormat("%016x", hash);
 }
 
-std::string Fingerprint(std::string_view source) { return source.empty() ? "" : StableHash(source); }
+std::string BareCode(std::string_view source) {
+  constexpr std::string_view kLayout = " \t(),;\\'\"";
+  std::string code;
+  char quote = 0;
+  for (std::size_t i = 0; i < source.size() && (quote != 0 || source[i] != '#'); ++i) {
+    const char c = source[i];
+    if ((c == '"' || c == '\'') && (quote == 0 || (c == quote && source[i - 1] != '\\'))) quote = quote == 0 ? c : '\0';
+    if (kLayout.find(c) == std::string_view::npos) code += absl::ascii_tolower(static_cast<unsigned char>(c));
+  }
+  return code;
+}
+
+std::string Fingerprint(std::string_view source) { return source.empty() ? "" : StableHash(BareCode(source)); }
+
+Stack StackUsage::stack() const {
+  Stack whole{.native_is_earlier = native_is_earlier};
+  for (const std::shared_ptr<const Location>& frame : frames) whole.frames.push_back(*frame);
+  return whole;
+}
 
 Site Site::Unknown() {
   Site site;

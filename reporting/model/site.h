@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -50,6 +51,9 @@ struct Site : Location {
 // FNV-1a in hex. Baselines hold its results, so it must never change.
 std::string StableHash(std::string_view text);
 
+// A source line without what a formatter changes: its comment, spaces, quotes, parentheses, commas and capitals.
+std::string BareCode(std::string_view source);
+
 // Stands for a source line when sites of two runs are matched. Empty for an empty line.
 std::string Fingerprint(std::string_view source);
 
@@ -58,6 +62,16 @@ struct Stack {
   bool native_is_earlier = false;  // the C++ frames were taken for an earlier block
 
   bool operator==(const Stack&) const = default;
+};
+
+// The blocks of one stack. There can be many thousands of these, so they share their frames.
+struct StackUsage {
+  std::vector<std::shared_ptr<const Location>> frames;
+  bool native_is_earlier = false;
+  std::int64_t bytes = 0;
+  std::int64_t count = 0;
+
+  [[nodiscard]] Stack stack() const;
 };
 
 }  // namespace memtrace

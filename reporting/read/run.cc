@@ -1,6 +1,7 @@
 #include "reporting/read/run.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <cstddef>
 #include <filesystem>
@@ -16,11 +17,13 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "format/trace_format.h"
 #include "reporting/read/launches.h"
 #include "reporting/read/trace_header.h"
 #include "reporting/util/files.h"
 #include "reporting/util/parallel.h"
 #include "reporting/util/status.h"
+#include "reporting/util/text.h"
 
 namespace memtrace {
 namespace {
@@ -31,6 +34,7 @@ using Kind = TraceHeader::Kind;
 struct Listing {
   std::vector<std::string> files;  // those that may be JSON
   std::vector<std::string> folders;
+  std::string archive;  // any one
 };
 
 absl::StatusOr<Listing> List(const std::string& folder) {
@@ -45,6 +49,8 @@ absl::StatusOr<Listing> List(const std::string& folder) {
       listing.folders.push_back(entry->path());
     } else if (entry->is_regular_file(vanished) && (name.ends_with(".json") || name.ends_with(".json.gz"))) {
       listing.files.push_back(entry->path());
+    } else if (name.ends_with(".zip") || name.ends_with(".tgz") || name.find(".tar") != std::string::npos) {
+      listing.archive = entry->path();
     }
   }
   if (error) return FileError(folder, error.value());
@@ -83,7 +89,12 @@ Nanos ModifiedAt(const std::string& path) {
 std::optional<Nanos> StartOfRun(const std::string& folder) {
   constexpr std::size_t kFilesToAsk = 32;
   const absl::StatusOr<Listing> listing = List(folder);
-  if (!listing.ok()) return std::nullopt;
+  // A run that cannot be read, or left nothing in its folder, still counts. An older one would quietly stand in for it.
+  const std::string name = fs::path(folder).filename();
+  const bool stamped =
+      name.find_first_not_of("0123456789-") == std::string::npos && name.find('-') == sizeof "YYYYMMDD" - 1;
+  if (!listing.ok() || (stamped && listing->files.empty())) return ModifiedAt(folder);
+  if (access(folder.c_str(), X_OK) != 0) return ModifiedAt(folder);
   std::vector<std::tuple<bool, Nanos, std::string>> files;
   for (const std::string& file : listing->files) {
     files.emplace_back(file.find(".worker.") == std::string::npos, ModifiedAt(file), file);
@@ -97,7 +108,6 @@ std::optional<Nanos> StartOfRun(const std::string& folder) {
     if (header.ok() && header->kind == Kind::kTrace) {
       start = std::max(start.value_or(0), header->process.start_unix);
     } else if (NamedLikeTrace(file)) {
-      // A run that cannot be read still counts, or an older one would quietly stand in for it.
       start = std::max(start.value_or(0), modified);
     }
   }
@@ -150,6 +160,8 @@ absl::StatusOr<Run> Assemble(const std::string& path, std::vector<TraceHeader> h
       run.processes.push_back({.info = std::move(header.process), .files = {std::move(header.file)}});
     } else if (header.kind == Kind::kRetired) {
       run.retired.push_back(std::move(header.retired));
+    } else if (header.kind == Kind::kFailedCommand) {
+      run.failed_commands.push_back(std::move(header.command));
     } else {
       run.unreadable.push_back(std::move(header.why));
     }
@@ -161,9 +173,25 @@ absl::StatusOr<Run> Assemble(const std::string& path, std::vector<TraceHeader> h
   return run;
 }
 
+Nanos StartOf(const Run& run) {
+  Nanos start = 0;
+  for (const ProcessTrace& process : run.processes) start = std::max(start, process.info.start_unix);
+  return start;
+}
+
+void NoteUnwrittenRun(const std::string& folder, Run& run) {
+  struct stat marker {};
+  const std::string path = UnwrittenMarker(folder);
+  if (lstat(path.c_str(), &marker) != 0 || marker.st_uid != geteuid() || ModifiedAt(path) <= StartOf(run)) return;
+  run.unreadable.push_back(folder +
+                           ": a later run could not write its trace here, so this one is not the newest. Trace again "
+                           "with MEMTRACE_OUT set to a folder that you can write to");
+}
+
 absl::StatusOr<Run> OpenRunFolder(const std::string& folder, std::vector<TraceHeader> headers) {
   MEMTRACE_ASSIGN_OR_RETURN(Run run, Assemble(folder, std::move(headers)));
   DropSupersededLaunches(folder, run);
+  NoteUnwrittenRun(folder, run);
   return run;
 }
 
@@ -174,12 +202,15 @@ absl::StatusOr<Run> OpenPath(const std::string& path) {
   }
   MEMTRACE_ASSIGN_OR_RETURN(const Listing listing, List(path));
   MEMTRACE_ASSIGN_OR_RETURN(std::vector<TraceHeader> headers, ReadHeaders(listing.files));
-  if (!headers.empty()) return OpenRunFolder(path, std::move(headers));
 
   std::vector<std::pair<Nanos, std::string>> runs;
   for (const std::string& folder : listing.folders) {
     if (const std::optional<Nanos> start = StartOfRun(folder)) runs.emplace_back(*start, folder);
   }
+  // Traces that were copied into a folder of runs must not hide the runs that came after them.
+  if (!headers.empty() && (runs.empty() || std::ranges::max(runs).first <= StartOfRun(path)))
+    return OpenRunFolder(path, std::move(headers));
+  if (runs.empty() && !listing.archive.empty()) return ArchiveError(listing.archive);
   if (runs.empty()) {
     const std::string usual = fs::path(path) / kDefaultRunFolder;
     const bool above = std::ranges::binary_search(listing.folders, usual);
@@ -190,9 +221,15 @@ absl::StatusOr<Run> OpenPath(const std::string& path) {
   MEMTRACE_ASSIGN_OR_RETURN(const Listing inner, List(newest));
   MEMTRACE_ASSIGN_OR_RETURN(headers, ReadHeaders(inner.files));
   MEMTRACE_ASSIGN_OR_RETURN(Run run, OpenRunFolder(newest, std::move(headers)));
+  NoteUnwrittenRun(path, run);
+  // A job that was not traced at all leaves nothing behind, so the age is the only sign that this run is an old one.
+  constexpr Nanos kOld = Nanos{600} * 1'000'000'000;
+  const Nanos age = std::time(nullptr) * Nanos{1'000'000'000} -
+                    ModifiedAt(run.processes.empty() ? newest : run.processes.front().files.back().path);
   run.notices.insert(
       run.notices.begin(),
-      absl::StrCat("reading ", newest, runs.size() > 1 ? absl::StrCat(", the newest of ", runs.size(), " runs") : ""));
+      absl::StrCat("reading ", newest, runs.size() > 1 ? absl::StrCat(", the newest of ", runs.size(), " runs") : "",
+                   age > kOld ? ", last written " + FormatDuration(age) + " ago" : ""));
   return run;
 }
 
@@ -231,6 +268,7 @@ Run Merge(std::vector<Run> parts) {
     Append(part.paths, run.paths);
     Append(part.processes, run.processes);
     Append(part.unreadable, run.unreadable);
+    Append(part.failed_commands, run.failed_commands);
     Append(part.notices, run.notices);
     for (RetiredWorkers& retired : part.retired) {
       const auto same_host = [&](const RetiredWorkers& other) { return other.host == retired.host; };
@@ -239,6 +277,10 @@ Run Merge(std::vector<Run> parts) {
   }
   JoinProcesses(run.processes);
   MarkExecs(run.processes);
+  std::erase_if(run.failed_commands, [&](const FailedCommand& command) {
+    return std::ranges::none_of(run.processes,
+                                [&](const ProcessTrace& process) { return process.info.launch == command.launch; });
+  });
   const auto order = [](const ProcessTrace& p) {
     return std::tuple<bool, bool, std::int64_t, const std::string&, Nanos, Nanos, const std::string&>(
         p.info.worker, !p.info.rank, p.info.rank.value_or(0), p.info.host, p.info.start_time, p.files[0].time,
@@ -258,6 +300,12 @@ Run Merge(std::vector<Run> parts) {
 }
 
 }  // namespace
+
+std::string UnwrittenMarker(const std::string& folder) {
+  struct stat status {};
+  if (stat(folder.c_str(), &status) != 0) return "";
+  return absl::StrCat(format::kUnwrittenMarker, geteuid(), "-", status.st_dev, "-", status.st_ino);
+}
 
 std::int64_t Run::stored_bytes() const {
   std::int64_t bytes = 0;
@@ -300,7 +348,8 @@ absl::StatusOr<Run> OpenLaunch(const std::string& out_folder, const std::string&
       if (!header.ok()) continue;
       const bool launched = header->kind == Kind::kTrace && header->process.launch == launch;
       ours = ours || launched;
-      if (launched || header->kind == Kind::kRetired) headers.push_back(*std::move(header));
+      if (launched || header->kind == Kind::kRetired || header->kind == Kind::kFailedCommand)
+        headers.push_back(*std::move(header));
     }
     if (!ours) continue;
     MEMTRACE_ASSIGN_OR_RETURN(parts.emplace_back(), Assemble(folder, std::move(headers)));

@@ -33,11 +33,17 @@ struct RetiredWorkers {
   std::int64_t bytes = 0;
 };
 
+struct FailedCommand {
+  std::string launch;
+  std::int64_t status = 0;
+};
+
 struct Run {
   std::string name;
   std::vector<std::string> paths;       // the files and run folders that were taken
   std::vector<ProcessTrace> processes;  // main processes by rank, then workers
   std::vector<RetiredWorkers> retired;
+  std::vector<FailedCommand> failed_commands;
   std::vector<std::string> unreadable;  // the errors of traces of which nothing could be read
   std::vector<std::string> notices;     // for stderr, such as which run was the newest
 
@@ -48,6 +54,9 @@ inline constexpr const char* kDefaultRunFolder = "memtrace-out";
 
 // Each path is a trace file, a run's folder or a folder of runs; no path means kDefaultRunFolder. Several are merged.
 absl::StatusOr<Run> OpenRun(const std::vector<std::string>& paths);
+
+// The file that says that one of this user's runs could not write to `folder`. Empty if there is no such folder.
+std::string UnwrittenMarker(const std::string& folder);
 
 // The traces under `out_folder` that descend from one launch. NotFound if there are none.
 // Folders that have not changed since `since_unix` are not looked into.

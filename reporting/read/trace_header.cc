@@ -3,12 +3,16 @@
 #include <sys/stat.h>
 
 #include <cerrno>
+#include <memory>
 #include <optional>
+#include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "format/trace_format.h"
 #include "reporting/read/json_scanner.h"
 #include "reporting/read/row_reader.h"
+#include "reporting/util/redaction.h"
 #include "reporting/util/status.h"
 #include "reporting/util/text.h"
 
@@ -29,7 +33,7 @@ class HeaderParser {
     scanner_.ReadObject([&](const std::string& key) { return ReadMember(key); });
     const Fault fault = scanner_.fault();
     const bool is_trace = format_ == format::kTraceFormat;
-    if (!is_trace && format_ != format::kRetiredFormat) {
+    if (!is_trace && format_ != format::kRetiredFormat && format_ != kFailedCommandFormat) {
       return Unusable(TraceHeader::Kind::kForeign, path + ": " + WhyForeign());
     }
     if (version_ > format::kTraceVersion) {
@@ -50,6 +54,8 @@ class HeaderParser {
     }
     if (version_ && *version_ < 1) return absl::InvalidArgumentError(path + ": \"version\" must be 1 or more");
     header_.kind = is_trace ? TraceHeader::Kind::kTrace : TraceHeader::Kind::kRetired;
+    if (format_ == kFailedCommandFormat) header_.kind = TraceHeader::Kind::kFailedCommand;
+    header_.process.command = WithoutSecrets(header_.process.command);
     header_.file.index = index_.value_or(0);
     header_.file.time = time_.value_or(header_.process.start_time);
     return std::move(header_);
@@ -60,7 +66,7 @@ class HeaderParser {
 
   [[nodiscard]] std::string WhyForeign() const {
     if (format_ == kUntracedFormat) {
-      return "this run traced nothing: the preload did not take, or the command allocated no tensor";
+      return "this run traced nothing: libmemtrace.so was not preloaded, or the command allocated no tensor";
     }
     if (format_.starts_with("memtrace-")) return "this is a " + Shorten(format_, 40) + " file, not a trace";
     switch (scanner_.fault()) {
@@ -87,7 +93,7 @@ class HeaderParser {
       std::string name;
       if (!Read(name)) return false;
       format_ = name;
-      return name == format::kTraceFormat || name == format::kRetiredFormat;
+      return name == format::kTraceFormat || name == format::kRetiredFormat || name == kFailedCommandFormat;
     }
     if (key == "version") return Read(version_);
     if (key == "index") return Read(index_);
@@ -100,6 +106,8 @@ class HeaderParser {
     }
     if (key == "rows") return PassRows();
     if (key == "host") return Read(header_.retired.host);
+    if (key == "launch") return Read(header_.command.launch);
+    if (key == "status") return Read(header_.command.status);
     if (key == "workers") return Read(header_.retired.workers);
     if (key == "bytes") return Read(header_.retired.bytes);
     return scanner_.SkipValue(1);

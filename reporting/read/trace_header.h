@@ -13,10 +13,14 @@ namespace memtrace {
 inline constexpr const char* kUntracedFile = "untraced.json";
 inline constexpr const char* kUntracedFormat = "memtrace-untraced";
 
+// What `memtrace run` leaves beside the traces when its command fails, as it may after every process has ended well.
+inline constexpr const char* kFailedCommandFormat = "memtrace-failed-command";
+
 struct TraceHeader {
   enum class Kind : std::uint8_t {
     kTrace,
     kRetired,
+    kFailedCommand,
     kCutShort,  // a trace that ends before it has named its process
     kForeign,   // not one of ours, or empty
   };
@@ -26,6 +30,7 @@ struct TraceHeader {
   ProcessInfo process;
   TraceFileEntry file;
   RetiredWorkers retired;
+  FailedCommand command;
 };
 
 // Reads past the rows only if keys follow them. An error means that the file cannot be read, or is ours and refused.

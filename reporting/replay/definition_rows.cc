@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "reporting/util/redaction.h"
+
 namespace memtrace {
 namespace {
 
@@ -43,11 +45,12 @@ bool DefinitionRows::Apply(const RawRow& raw) {
     }
     case Row::kPythonFrame: {
       const Fields<Row::kPythonFrame> row(raw);
+      if (row["frame"] > 0 && frames_.Find(row["frame"]) != kAbsent) return true;
       const Frame frame{.file = files_.Find(row["file"]),
                         .line = std::clamp<std::int64_t>(row["line"], 0, kMaxCount),
                         .function = row.Text("function"),
                         .class_name = row.Text("class"),
-                        .source = row.Text("source"),
+                        .source = WithoutSecretsInSource(row.Text("source")),
                         .scope = row.Number("scope").value_or(0)};
       return frame.file != kAbsent && Define(frames_, definitions.frames, row["frame"], frame);
     }

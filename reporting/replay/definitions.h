@@ -1,6 +1,7 @@
 // The files, frames, stacks and contexts that a process's trace defines.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -48,6 +49,7 @@ struct Context {
   StackId origin = 0;      // in backward, the Python stack that made the node
   std::string node;        // that node's mangled type name
 
+  [[nodiscard]] StackId whole_stack() const { return native != 0 ? native : stack; }
   [[nodiscard]] bool in_backward() const { return (flags & format::kContextInBackward) != 0; }
   [[nodiscard]] bool grad_enabled() const { return (flags & format::kContextGradEnabled) != 0; }
   [[nodiscard]] bool native_is_earlier() const { return (flags & format::kContextEarlierNative) != 0; }

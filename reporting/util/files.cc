@@ -1,6 +1,7 @@
 #include "reporting/util/files.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -29,8 +30,16 @@ absl::Status FileError(const std::string& path, int error_number) {
   return error_number == ENOENT ? absl::NotFoundError(message) : absl::UnavailableError(message);
 }
 
+absl::Status ArchiveError(const std::string& path) {
+  return absl::InvalidArgumentError(path +
+                                    ": this is an archive; unpack it first, and name the folder or file that is in it");
+}
+
 absl::StatusOr<std::unique_ptr<InputFile>> InputFile::Open(const std::string& path) {
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  return Adopt(path, open(path.c_str(), O_RDONLY | O_CLOEXEC));
+}
+
+absl::StatusOr<std::unique_ptr<InputFile>> InputFile::Adopt(const std::string& path, int descriptor) {
   if (descriptor < 0) return FileError(path, errno);
   std::unique_ptr<InputFile> file(new InputFile(path, descriptor));
 
@@ -43,13 +52,21 @@ absl::StatusOr<std::unique_ptr<InputFile>> InputFile::Open(const std::string& pa
     if (file->gzip_ == nullptr) return FileError(path, ENOMEM);
   }
 
-  std::string start(3, '\0');
+  constexpr std::size_t kTarMagicAt = 257;
+  std::string start(kTarMagicAt + 5, '\0');
   MEMTRACE_ASSIGN_OR_RETURN(const std::size_t got, file->Read(start.data(), start.size()));
   start.resize(got);
   if (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff")) {
     return absl::InvalidArgumentError(path + ": the file is UTF-16; save it as UTF-8");
   }
-  if (start != "\xef\xbb\xbf" && !file->Unread(got)) file->held_ = start;
+  // The magic numbers of zip, 7z, xz, bzip2 and zstd. A tar file has its own after the first name, which ends in NULs.
+  const auto starts = [&](const char* magic) { return start.starts_with(magic); };
+  const bool tar = got > kTarMagicAt && start.substr(kTarMagicAt) == "ustar" && start.find('\0') < kTarMagicAt;
+  if (tar ||
+      std::ranges::any_of(std::array{"PK\3\4", "PK\5\6", "7z\xbc\xaf", "\3757zXZ", "BZh", "\x28\xb5\x2f\xfd"}, starts))
+    return ArchiveError(path);
+  if (starts("\xef\xbb\xbf")) start.erase(0, 3);
+  if (!file->Unread(start.size())) file->held_ = start;
   return file;
 }
 
@@ -105,20 +122,53 @@ std::int64_t InputFile::stored_offset() const {
   return gzip_ != nullptr ? std::max<std::int64_t>(gzoffset(gzip_), 0) : offset_;
 }
 
+namespace {
+
+absl::Status TooLarge(const std::string& path, std::size_t max_bytes) {
+  return absl::ResourceExhaustedError(
+      absl::StrCat(path, ": larger than the limit of ", FormatBytes(static_cast<std::int64_t>(max_bytes))));
+}
+
+// Gives a descriptor that can be read twice. What comes through a pipe is kept as it came, so gzip stays small.
+absl::StatusOr<int> OpenRereadable(const std::string& path, std::size_t max_bytes) {
+  const int source = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (source < 0) return FileError(path, errno);
+  if (lseek(source, 0, SEEK_CUR) >= 0) return source;
+  const int copy = memfd_create("input", MFD_CLOEXEC);
+  std::string chunk(kChunk, '\0');
+  std::size_t total = 0;
+  ssize_t got = 0;
+  while (total <= max_bytes && (got = read(source, chunk.data(), kChunk)) > 0 && write(copy, chunk.data(), got) == got)
+    total += got;
+  const int error = errno;
+  close(source);
+  if (got == 0) return copy;
+  close(copy);
+  return total > max_bytes ? TooLarge(path, max_bytes) : FileError(path, error);
+}
+
+}  // namespace
+
 absl::StatusOr<std::string> ReadWholeFile(const std::string& path, std::size_t max_bytes) {
-  MEMTRACE_ASSIGN_OR_RETURN(const std::unique_ptr<InputFile> file, InputFile::Open(path));
+  MEMTRACE_ASSIGN_OR_RETURN(const int descriptor, OpenRereadable(path, max_bytes));
+  MEMTRACE_ASSIGN_OR_RETURN(const std::unique_ptr<InputFile> file, InputFile::Adopt(path, descriptor));
+  // Past this size, the first reading only measures the file.
+  constexpr std::size_t kKeptUnmeasured = std::size_t{32} << 20;
   std::string text;
-  for (std::size_t got = kChunk; got == kChunk;) {
-    const std::size_t before = text.size();
-    text.resize(before + kChunk);
-    MEMTRACE_ASSIGN_OR_RETURN(got, file->Read(text.data() + before, kChunk));
-    text.resize(before + got);
-    if (text.size() > max_bytes) {
-      return absl::ResourceExhaustedError(
-          absl::StrCat(path, ": larger than the limit of ", FormatBytes(static_cast<std::int64_t>(max_bytes))));
-    }
+  std::string chunk(kChunk, '\0');
+  std::size_t size = 0;
+  for (std::size_t got = kChunk; got == kChunk; size += got) {
+    MEMTRACE_ASSIGN_OR_RETURN(got, file->Read(chunk.data(), kChunk));
+    if (size + got > max_bytes) return TooLarge(path, max_bytes);
+    if (size < kKeptUnmeasured) text.append(chunk, 0, got);
   }
   if (file->damaged()) return absl::DataLossError(path + ": the gzip data is cut short or damaged");
+  if (size == text.size()) return text;
+  lseek(descriptor, 0, SEEK_SET);
+  MEMTRACE_ASSIGN_OR_RETURN(const std::unique_ptr<InputFile> again, InputFile::Adopt(path, dup(descriptor)));
+  text.resize(size);
+  MEMTRACE_ASSIGN_OR_RETURN(size, again->Read(text.data(), size));
+  text.resize(size);
   return text;
 }
 

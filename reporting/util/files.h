@@ -17,10 +17,15 @@ namespace memtrace {
 // "PATH: No such file or directory". ENOENT gives a NotFound status.
 absl::Status FileError(const std::string& path, int error_number);
 
+// For a .zip or .tar file, as CI systems hand out their artifacts.
+absl::Status ArchiveError(const std::string& path);
+
 // A file's bytes, unpacked if it is gzip, and without a UTF-8 byte order mark.
 class InputFile {
  public:
   static absl::StatusOr<std::unique_ptr<InputFile>> Open(const std::string& path);
+  // Takes the descriptor over. `path` is for messages.
+  static absl::StatusOr<std::unique_ptr<InputFile>> Adopt(const std::string& path, int descriptor);
   InputFile(const InputFile&) = delete;
   InputFile& operator=(const InputFile&) = delete;
   ~InputFile();
@@ -42,11 +47,11 @@ class InputFile {
   int descriptor_;
   gzFile_s* gzip_ = nullptr;  // owns the descriptor when set
   std::int64_t offset_ = 0;
-  std::string held_;  // read while looking for a byte order mark
+  std::string held_;  // read while looking at how the file starts
   bool damaged_ = false;
 };
 
-// The whole of an InputFile. Refuses more than `max_bytes` once unpacked.
+// The whole of an InputFile. Refuses more than `max_bytes` once unpacked, without holding that much.
 absl::StatusOr<std::string> ReadWholeFile(const std::string& path, std::size_t max_bytes = std::size_t{1} << 30);
 
 // Equal text packs to equal bytes. `level` is zlib's, from 1 to 9.

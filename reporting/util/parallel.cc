@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <new>
 #include <system_error>
 #include <thread>
 #include <vector>
@@ -27,7 +28,11 @@ absl::Status ParallelFor(std::size_t count, const std::function<absl::Status(std
   std::atomic<std::size_t> next = 0;
   const auto work = [&] {
     for (std::size_t index = next++; index < count; index = next++) {
-      results[index] = task(index);
+      try {
+        results[index] = task(index);
+      } catch (const std::bad_alloc&) {
+        results[index] = absl::ResourceExhaustedError("there is not enough memory to read this input");
+      }
       if (!results[index].ok()) next = count;
     }
   };

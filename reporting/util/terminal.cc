@@ -36,7 +36,7 @@ absl::Status PrintResult(std::string_view text) {
 }
 
 void PrintNotice(std::string_view message) {
-  const std::string line = "memtrace: " + TerminalSafe(message) + "\n";
+  const std::string line = LogSafe("memtrace: " + TerminalSafe(message) + "\n");
   static_cast<void>(std::fputs(line.c_str(), stderr));
 }
 

@@ -1,6 +1,5 @@
 #include "reporting/util/text.h"
 
-#include <algorithm>
 #include <array>
 #include <cmath>
 
@@ -113,6 +112,24 @@ std::string Counted(std::int64_t count, std::string_view singular, std::string_v
 std::string ValidUtf8(std::string_view text) { return Escape(text, /*for_terminal=*/false); }
 
 std::string TerminalSafe(std::string_view text) { return Escape(text, /*for_terminal=*/true); }
+
+std::string LogSafe(std::string_view text) {
+  std::string safe;
+  bool blank = true;  // so far in this line, to a runner that skips colours and any kind of space
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const std::string_view rest = text.substr(i);
+    if (rest.starts_with("\x1b[") && rest.find('m') != std::string_view::npos) {
+      safe += rest.substr(0, rest.find('m') + 1);
+      i += rest.find('m');
+      continue;
+    }
+    const bool command = (blank && rest.starts_with("::")) || rest.starts_with("##[") || rest.starts_with("##vso[") ||
+                         rest.starts_with("##teamcity[");
+    safe += command ? absl::StrFormat("\\x%02x", rest[0]) : std::string(1, rest[0]);
+    blank = rest[0] == '\n' || (blank && (rest[0] == ' ' || static_cast<unsigned char>(rest[0]) >= 0x80));
+  }
+  return safe;
+}
 
 std::size_t DisplayWidth(std::string_view text) {
   return text.size() - static_cast<std::size_t>(std::count_if(text.begin(), text.end(), IsContinuation));

@@ -40,6 +40,9 @@ std::string ValidUtf8(std::string_view text);
 // Also spells out control characters and direction overrides, so that the text is one line that cannot steer a
 // terminal.
 std::string TerminalSafe(std::string_view text);
+// Spoils what a CI runner would obey as a command in its log: a line that starts with "::", and "##[" or the like.
+std::string LogSafe(std::string_view text);
+
 // Code points, which is near enough to columns for alignment.
 std::size_t DisplayWidth(std::string_view text);
 // At most `width` code points, ending in "..." if cut.

@@ -71,7 +71,10 @@ std::string Failures(const Comparison& comparison) {
   const auto failed = [](const PeakComparison& peak) { return peak.verdict == Verdict::kFailed; };
   add(comparison.new_ooms.size(), "new OOM", "new OOMs");
   add(static_cast<std::size_t>(std::ranges::count_if(comparison.peaks, failed)), "peak too high", "peaks too high");
-  add(comparison.new_leaks.size(), "new leak", "new leaks");
+  const auto faster = static_cast<std::size_t>(std::ranges::count_if(
+      comparison.new_leaks, [](const Incident& leak) { return leak.accepted_bytes.has_value(); }));
+  add(comparison.new_leaks.size() - faster, "new leak", "new leaks");
+  add(faster, "faster leak", "faster leaks");
   return absl::StrJoin(parts, ", ");
 }
 

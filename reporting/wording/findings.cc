@@ -50,7 +50,13 @@ std::string GraphAdvice(const Finding& finding, const Leak& leak) {
   return leak.loop_calls_backward ? text : text + " This loop never calls backward, so run it under torch.no_grad().";
 }
 
-std::string Words(const Finding& /*finding*/, const Quoted& saved) { return saved.text; }
+std::string Words(const Finding& finding, const Quoted& saved) {
+  if (!saved.text.empty() || !finding.bytes_per_step) return saved.text;
+  const bool leak = finding.kind == FindingKind::kLeak && finding.site;
+  return (leak ? finding.site->LabelWithVia() + " keeps " + Rate(finding) + " more"
+               : "Memory outside tensors grows by about " + Rate(finding)) +
+         " every step.";
+}
 
 std::string Words(const Finding& finding, const Leak& leak) {
   using format::Kind;

@@ -47,7 +47,9 @@ struct Speaker {
         "The size cap dropped some passes through the regions. Raise MEMTRACE_MAX_SIZE.",
         "Not gated: the regions, as the size cap dropped some passes through them. Raise MEMTRACE_MAX_SIZE.",
         "The size cap dropped some passes through the regions, so their peaks are lower bounds.",
-        "Some tests' lines are no longer in the trace; raise MEMTRACE_MAX_SIZE to record them."};
+        "Some tests' lines are no longer in the trace; raise MEMTRACE_MAX_SIZE to record them.",
+        "The baseline accepts a leak without saying how fast it grows, so a faster one would pass. Run with --update "
+        "to record its rate."};
     return NameIn(kSentences, plain);
   }
   std::string operator()(const remark::Incomplete& trace) const {
@@ -110,6 +112,37 @@ struct Speaker {
                                                                  : "A leak that the baseline will accept: ";
     return absl::StrCat(lead, Sentence(first), others.empty() ? "" : " Also at " + ListOf(others) + ".");
   }
+  std::string operator()(const remark::CommandFailed& failed) const {
+    return absl::StrCat("The run failed: the command exited with status ", failed.status, ".");
+  }
+  std::string operator()(const remark::StoppedWorkers& stopped) const {
+    return Counted(stopped.workers, "worker") +
+           " did not end normally. A pool stops its workers with a signal when it is done, so that may be harmless. "
+           "But a worker that was killed for its memory looks the same, and then the peaks are too low.";
+  }
+  std::string operator()(const remark::BorrowedNotGated& left) const {
+    return absl::StrCat("Not gated: ", FormatBytes(left.bytes), " of tensors in ", left.process,
+                        " that borrow their memory, as from NumPy arrays or mapped files.");
+  }
+  std::string operator()(const remark::MappedNotCompared& left) const {
+    return "The baseline was recorded before mapped weights were gated, so the " + FormatBytes(left.bytes) +
+           " that they add to the peak is not compared. Run with --update to gate them.";
+  }
+  std::string operator()(const remark::Together& all) const {
+    return absl::StrCat("Not gated: the peak of all processes together, which is ", FormatBytes(all.bytes), " on ",
+                        all.device,
+                        all.gated ? ". It depends on timing, so only --max-peak applies to it."
+                                  : " and over the limit. --include-workers holds it to the limit.");
+  }
+  std::string operator()(const remark::DependsOnThreads& peak) const {
+    return absl::StrCat("The peak of ", peak.subject.Label(), " depends on thread timing by ", FormatBytes(peak.bytes),
+                        ", since another thread decides when some blocks are freed.",
+                        peak.excused_a_rise ? " Without those blocks it is the same as in the baseline." : "");
+  }
+  std::string operator()(const remark::ToleranceInBytes& tolerance) const {
+    return absl::StrCat("Warning: the tolerance ", tolerance.text, " has no unit, so it is a number of bytes. Write ",
+                        tolerance.text, "% for a percentage, or ", tolerance.text, "B to keep this meaning.");
+  }
   std::string operator()(const remark::BaselineFile& file) const {
     return file.written ? "Wrote " + file.path + ". Commit it." : file.path + " was not written.";
   }
@@ -144,7 +177,10 @@ std::vector<std::string> Notes(const Comparison& comparison) { return Say(compar
 std::string Sentence(const Incident& incident) {
   if (const auto* oom = std::get_if<Oom>(&incident.what)) return memtrace::Sentence(*oom);
   const auto* finding = std::get_if<Finding>(&incident.what);
-  return finding != nullptr ? memtrace::Sentence(*finding) : "";
+  const std::string accepted = incident.accepted_bytes ? "This leak is known, but it was only " +
+                                                             FormatBytes(*incident.accepted_bytes) + " a step before. "
+                                                       : "";
+  return finding != nullptr ? accepted + memtrace::Sentence(*finding) : "";
 }
 
 std::vector<std::string> Faults(const PeakComparison& peak) {

@@ -1,6 +1,7 @@
 #include "reporting/wording/run.h"
 
 #include <array>
+#include <optional>
 #include <variant>
 
 #include "absl/strings/ascii.h"
@@ -125,6 +126,21 @@ std::string StepAndPhase(const Holding& holding) {
                       holding.phase == Phase::kUnknown ? "" : ", ", NameIn(kPhaseNames, holding.phase));
 }
 
+std::string PeakDetail(const DeviceUsage& device) {
+  std::vector<std::string> sentences;
+  if (const std::optional<Holding>& both = device.peak_with_mapped; both && both->bytes > device.peak.bytes) {
+    sentences.push_back(
+        absl::StrCat("With the ", FormatBytes(both->mapped_parameter_bytes),
+                     " of mapped parameters, which stay in a file or in another library's memory, the peak is ",
+                     FormatBytes(both->bytes), "."));
+  }
+  if (device.thread_timing.bytes > device.peak.bytes / 100) {
+    sentences.push_back(FormatBytes(device.thread_timing.bytes) +
+                        " of the peak depends on thread timing, and can differ between runs.");
+  }
+  return absl::StrJoin(sentences, " ");
+}
+
 std::string PeakSentence(const DeviceUsage& device) {
   const Holding& peak = device.peak;
   const SiteUsage& top = peak.sites.front();
@@ -132,7 +148,8 @@ std::string PeakSentence(const DeviceUsage& device) {
                       device.process_count > 1 ? " over " + FormatCount(device.process_count) + " processes" : "",
                       StepAndPhase(peak), ". The largest site is ", top.site.LabelWithVia(), ", with ",
                       FormatBytes(top.bytes), " (", FormatPercent(top.bytes, peak.bytes), ").",
-                      device.peak_caveat.exact() ? "" : " This is a bound (" + CaveatWords(device.peak_caveat) + ").");
+                      device.peak_caveat.exact() ? "" : " This is a bound (" + CaveatWords(device.peak_caveat) + ").",
+                      PeakDetail(device).empty() ? "" : " ", PeakDetail(device));
 }
 
 }  // namespace memtrace

@@ -22,6 +22,8 @@ std::string EndingWords(const ProcessReport& process);
 std::string MethodWords(const Steps& steps);
 // ", step 3, backward", as far as either is known.
 std::string StepAndPhase(const Holding& holding);
+// What else to know of a device's peak: mapped weights, and thread timing. Empty if there is nothing.
+std::string PeakDetail(const DeviceUsage& device);
 // When a device peaks, and its largest site. It must have one.
 std::string PeakSentence(const DeviceUsage& device);
 

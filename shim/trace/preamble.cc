@@ -73,7 +73,10 @@ void Recorder::ApplyRole() {
 void Recorder::OpenNextFile() {
   const KeepErrno keep;
   if (series_.empty()) {
-    if (!MakeFolders(series_.Folder().view())) return output_.Fail(series_.Folder().view(), errno);
+    if (!MakeFolders(series_.Folder().view())) {
+      output_.Fail(series_.Folder().view(), errno);
+      return MarkUnwritten(true);
+    }
     process_.Clear();
     mode_ = prepare_(process_);
   }
@@ -97,6 +100,7 @@ void Recorder::OpenNextFile() {
     return output_.Fail(path.view(), ENOMEM);
   }
   output_.Open(path, {header.begin(), header.size()}, mode_);
+  if (series_.empty()) MarkUnwritten(!output_.is_open());
   if (!output_.is_open()) return;
   catalog_.BeginFile();
   thread_ = 0;

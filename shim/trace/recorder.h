@@ -162,6 +162,7 @@ class Recorder {
   // recovery.cc
   bool IsRetryDue(const BlockInfo* coming);
   void Retry();
+  void MarkUnwritten(bool unwritten);
 
   Clock clock_;
   std::uint32_t thread_ = 0;
@@ -178,6 +179,7 @@ class Recorder {
   bool worker_ = false;  // the files follow as soon as they can be changed
   bool finished_ = false;
   Outage outage_;
+  Text<96> unwritten_marker_;
   WriteMode mode_ = WriteMode::kMapped;
   std::uint64_t max_size_ = 0;
   std::uint64_t first_time_ = 0;

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 
+#include "format/text.h"
 #include "shim/base/own_stack.h"
 #include "shim/trace/recorder.h"
 
@@ -21,6 +22,22 @@ constexpr std::uint64_t kRetryShare = 200;
 constexpr std::uint64_t kNotableRise = 16;
 
 }  // namespace
+
+// Of the run's folder, or of the folder of runs if the first could not be made. See format::kUnwrittenMarker.
+void Recorder::MarkUnwritten(bool unwritten) {
+  if (!unwritten) {
+    if (!unwritten_marker_.empty()) syscall(SYS_unlinkat, AT_FDCWD, unwritten_marker_.c_str(), 0);
+    unwritten_marker_.Clear();
+    return;
+  }
+  if (!unwritten_marker_.empty()) return;
+  const Path folder = series_.Folder();
+  std::optional<struct stat> status = File(folder.c_str(), O_PATH).Status();
+  if (!status) status = File(Path::Of(format::Head(folder.view(), folder.view().rfind('/'))).c_str(), O_PATH).Status();
+  if (!status) return;
+  unwritten_marker_.Add(format::kUnwrittenMarker, geteuid(), '-', status->st_dev, '-', status->st_ino);
+  const File touched(unwritten_marker_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_NONBLOCK);
+}
 
 bool Recorder::IsRetryDue(const BlockInfo* coming) {
   // A reader knows a gap by the count of events. If none were missed, it would overlook the other rows that were.

@@ -1,8 +1,6 @@
 """The HTML report, driven in headless Chromium. Its figures must be the JSON report's."""
 
-import base64
 import collections
-import gzip
 import itertools
 import json
 import re
@@ -106,13 +104,6 @@ def click_peak_flag(page):
       return copy.getImageData(0, 1, canvas.width, 1).data.findIndex((value, i) => i % 4 === 3 && value === 255) >> 2;
     }""")
     click_plot(page, x + 10, 8)
-
-
-def documents(path):
-    """All the text in a report, packed or not."""
-    html = path.read_text()
-    packed = re.findall(r'<script type="application/gzip"[^>]*>([^<]*)<', html)
-    return html + "".join(gzip.decompress(base64.b64decode(text)).decode() for text in packed)
 
 
 def test_zooming_and_clicking_the_peak_gives_the_json_reports_figures(once, view):
@@ -262,9 +253,9 @@ def test_no_source_leaves_every_source_line_out_of_the_file(once, case_run, view
     for run in (viewing.training(once), case_run("running_loss_graph")):
         lines = {row[6] for row in run.rows(21) if len(row[6]) > 24}
         with view(run):
-            assert any(line in documents(tmp_path / "report.html") for line in lines)
+            assert any(line in viewing.documents(tmp_path / "report.html") for line in lines)
         with view(run, "--no-source") as page:
-            text = documents(tmp_path / "report.html")
+            text = viewing.documents(tmp_path / "report.html")
             assert [line for line in lines if line in text] == []
             assert_sites_equal(page, run.report()["devices"]["cpu"]["peak_sites"])
 
@@ -390,7 +381,7 @@ def test_a_check_that_cannot_judge_says_why_on_the_page(chromium, tmp_path):
 def test_no_source_holds_for_a_comparison(case_run, tmp_path):
     old, new = case_run("running_loss_graph", fixed=True), case_run("running_loss_graph")
     harness.memtrace("diff", old.out, new.out, "--html", tmp_path / "page.html", "--no-source")
-    text = documents(tmp_path / "page.html")
+    text = viewing.documents(tmp_path / "page.html")
     assert "running_loss_graph.py" in text
     assert [row[6] for row in new.rows(21) if len(row[6]) > 24 and row[6] in text] == []
 

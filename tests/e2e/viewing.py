@@ -1,5 +1,9 @@
 """The traced runs that the tests of the HTML report and of the exports share."""
 
+import base64
+import gzip
+import re
+
 import fake_gpu
 import harness
 
@@ -40,3 +44,10 @@ def four_ranks(once):
             os.wait()
     """
     return once("four_forked_ranks", lambda folder: harness.trace(folder, source, env={"GLOO_SOCKET_IFNAME": "lo"}))
+
+
+def documents(path):
+    """All the text in a report, packed or not."""
+    html = path.read_text()
+    packed = re.findall(r'<script type="application/gzip"[^>]*>([^<]*)<', html)
+    return html + "".join(gzip.decompress(base64.b64decode(text)).decode() for text in packed)

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <array>
-#include <cstddef>
 #include <cstdint>
 #include <cstdlib>
 #include <map>
 #include <optional>
+#include <set>
 #include <string_view>
 #include <tuple>
 #include <utility>
@@ -21,6 +21,9 @@
 
 namespace memtrace {
 namespace {
+
+// At each end of a stack that is cut.
+constexpr std::size_t kKeptFrames = 128;
 
 // Templates and inline functions of PyTorch and the standard library end up in the user's own binary.
 bool IsLibrarySymbol(std::string_view mangled) {
@@ -51,6 +54,24 @@ class Sites::Cache {
         frames_(definitions_.frames.size()),
         stacks_(definitions_.stacks.size()) {}
 
+  struct Depth {
+    std::size_t frames = 0;
+    StackId outer = 0;  // its outermost kKeptFrames
+  };
+
+  Depth DepthOf(StackId stack) {
+    for (auto id = static_cast<StackId>(depths_.size()); id <= stack; ++id) {
+      const Depth parent = depths_[definitions_.stacks[id].parent];
+      depths_.push_back({parent.frames + 1, parent.frames < kKeptFrames ? id : parent.outer});
+    }
+    return depths_[stack];
+  }
+
+  std::shared_ptr<const Location> Share(FrameId id) {
+    const Location& location = Know(id).location;
+    return {frames_[id], &location};
+  }
+
   struct KnownFrame {
     Location location;
     Ownership ownership = Ownership::kRuntime;
@@ -59,7 +80,7 @@ class Sites::Cache {
   const KnownFrame& Know(FrameId id) {
     if (frames_[id] == nullptr) {
       const Frame& frame = definitions_.frames[id];
-      frames_[id] = std::make_unique<KnownFrame>(frame.native ? Native(frame) : Python(frame));
+      frames_[id] = std::make_shared<KnownFrame>(frame.native ? Native(frame) : Python(frame));
       frames_[id]->location.own = frames_[id]->ownership == Ownership::kOwn;
     }
     return *frames_[id];
@@ -154,21 +175,25 @@ class Sites::Cache {
 
   LineText TextOf(const Frame& frame) { return {NameForId(FactsOf(frame).project_file), frame.function, frame.source}; }
 
+  LinePlace PlaceOf(const Frame& frame) { return {definitions_.files[frame.file], frame.line}; }
+
   // Which of the lines with the same text this is. Ordered by class first, so that moving a class changes nothing.
   std::size_t RankAmongIdentical(const Frame& frame) {
-    if (lines_.empty()) {
+    if (ranks_.empty()) {
+      std::map<LineText, std::map<LinePlace, std::string_view>> lines;  // to the first class seen at each place
       for (const Frame& other : definitions_.frames) {
         if (other.native || other.source.empty()) continue;
-        const LinePlace place{definitions_.files[other.file], other.line};
-        std::string_view& first_class = lines_[TextOf(other)].try_emplace(place, other.class_name).first->second;
+        std::string_view& first_class =
+            lines[TextOf(other)].try_emplace(PlaceOf(other), other.class_name).first->second;
         first_class = std::min<std::string_view>(first_class, other.class_name);
       }
+      for (const auto& [text, places] : lines) {
+        std::set<std::pair<std::string_view, LinePlace>> twins;
+        for (const auto& [place, first_class] : places) twins.emplace(first_class, place);
+        for (std::size_t rank = 0; const auto& twin : twins) ranks_[{text, twin.second}] = rank++;
+      }
     }
-    const auto& twins = lines_[TextOf(frame)];
-    const LinePlace place{definitions_.files[frame.file], frame.line};
-    const auto mine = std::tie(twins.at(place), place);
-    return static_cast<std::size_t>(std::count_if(
-        twins.begin(), twins.end(), [&](const auto& twin) { return std::tie(twin.second, twin.first) < mine; }));
+    return ranks_.at({TextOf(frame), PlaceOf(frame)});
   }
 
   // What a line is, as opposed to where. Without its source, the line number has to stand in.
@@ -188,9 +213,10 @@ class Sites::Cache {
   const Site unknown_ = Site::Unknown();
   std::vector<std::optional<FileFacts>> files_;
   std::vector<std::optional<FileFacts>> modules_;
-  std::vector<std::unique_ptr<KnownFrame>> frames_;
+  std::vector<std::shared_ptr<KnownFrame>> frames_;
+  std::vector<Depth> depths_ = std::vector<Depth>(1);
   std::vector<std::optional<Choice>> stacks_;
-  std::map<LineText, std::map<LinePlace, std::string_view>> lines_;  // to the first class seen at each place
+  std::map<std::pair<LineText, LinePlace>, std::size_t> ranks_;
   std::map<std::pair<FrameId, FrameId>, const Site*> by_frames_;
   std::map<std::string, Site> by_id_;
   std::map<const Site*, FrameId> frame_of_site_;
@@ -221,12 +247,27 @@ const Location& Sites::Locate(FrameId frame) { return cache_->Know(frame).locati
 
 const std::string& Sites::SourceOf(const Site& site) const { return cache_->SourceOf(site); }
 
-Stack Sites::WholeStack(ContextId context) {
+Stack Sites::WholeStack(ContextId context) { return SharedStack(context, /*cut=*/false).stack(); }
+
+std::size_t Sites::DepthOf(ContextId context) {
+  return cache_->DepthOf(definitions_.contexts[context].whole_stack()).frames;
+}
+
+StackUsage Sites::SharedStack(ContextId context, bool cut) {
+  static const auto kCut =
+      std::make_shared<const Location>(Location{.file = "<more frames>", .project_file = "<more frames>"});
   const Context& facts = definitions_.contexts[context];
-  const std::vector<FrameId> frames = definitions_.FramesOf(facts.native != 0 ? facts.native : facts.stack);
-  Stack stack{.native_is_earlier = facts.native != 0 && facts.native_is_earlier()};
-  for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame) stack.frames.push_back(Locate(*frame));
-  return stack;
+  const Cache::Depth depth = cache_->DepthOf(facts.whole_stack());
+  StackUsage usage{.native_is_earlier = facts.native != 0 && facts.native_is_earlier()};
+  for (StackId id = facts.whole_stack(); id != 0; id = definitions_.stacks[id].parent) {
+    if (cut && depth.frames > 2 * kKeptFrames && usage.frames.size() == kKeptFrames) {
+      usage.frames.push_back(kCut);
+      id = depth.outer;
+    }
+    usage.frames.push_back(cache_->Share(definitions_.stacks[id].frame));
+  }
+  std::ranges::reverse(usage.frames);
+  return usage;
 }
 
 std::string Demangle(const std::string& mangled) {

@@ -1,6 +1,7 @@
 // From a process's stacks to sites and readable frames.
 #pragma once
 
+#include <cstddef>
 #include <memory>
 #include <string>
 
@@ -34,6 +35,11 @@ class Sites {
   [[nodiscard]] const std::string& SourceOf(const Site& site) const;
   // With C++ frames if they were taken.
   Stack WholeStack(ContextId context);
+
+  // How many frames that is, in constant time.
+  std::size_t DepthOf(ContextId context);
+  // The same frames, shared. With `cut`, a very deep stack loses its middle, and a frame there says so.
+  StackUsage SharedStack(ContextId context, bool cut);
 
   [[nodiscard]] const Definitions& definitions() const { return definitions_; }
 

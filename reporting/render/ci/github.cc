@@ -1,7 +1,8 @@
+#include <cstddef>
 #include <filesystem>
 #include <set>
 #include <string>
-#include <vector>
+#include <system_error>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -20,7 +21,8 @@ constexpr std::size_t kSitesPerPeak = 3;
 std::string Data(const std::string& text) { return absl::StrReplaceAll(TerminalSafe(text), {{"%", "%25"}}); }
 
 std::string Property(const std::string& text) {
-  return absl::StrReplaceAll(ValidUtf8(text), {{"%", "%25"}, {"\r", "%0D"}, {"\n", "%0A"}, {":", "%3A"}, {",", "%2C"}});
+  return TerminalSafe(
+      absl::StrReplaceAll(text, {{"%", "%25"}, {"\r", "%0D"}, {"\n", "%0A"}, {":", "%3A"}, {",", "%2C"}}));
 }
 
 // A run may have been traced elsewhere, as in a container, and then its own name for the file is the best guess.

@@ -2,11 +2,10 @@
 #include <algorithm>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
-#include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "reporting/render/export/export.h"
 #include "reporting/util/status.h"
@@ -27,21 +26,25 @@ std::string FrameName(const Location& frame) {
 }
 
 // Only some blocks have C++ frames, which would split a line's bytes. They stay where there are no others.
-void AddStack(const Stack& stack, std::int64_t bytes, Lines& lines) {
-  const bool python = std::any_of(stack.frames.begin(), stack.frames.end(), [](const auto& f) { return !f.native; });
-  std::vector<std::string> names;
-  for (const Location& frame : stack.frames) {
-    if (!python || !frame.native) names.push_back(FrameName(frame));
+void AddStack(const StackUsage& stack, std::map<const Location*, std::string>& names, Lines& lines) {
+  const bool python = std::ranges::any_of(stack.frames, [](const auto& frame) { return !frame->native; });
+  std::string line;
+  for (const std::shared_ptr<const Location>& frame : stack.frames) {
+    if (python && frame->native) continue;
+    const auto [name, added] = names.try_emplace(frame.get());
+    if (added) name->second = FrameName(*frame);
+    line.append(line.empty() ? "" : ";").append(name->second);
   }
-  lines[names.empty() ? Site::Unknown().file : absl::StrJoin(names, ";")] += bytes;
+  lines[line.empty() ? Site::Unknown().file : line] += stack.bytes;
 }
 
 Lines LinesOf(const Holding& holding) {
   Lines lines;
+  std::map<const Location*, std::string> names;
   for (const SiteUsage& usage : holding.sites) {
     std::int64_t rest = usage.bytes;
     for (const StackUsage& part : usage.stacks) {
-      AddStack(part.stack, part.bytes, lines);
+      AddStack(part, names, lines);
       rest -= part.bytes;
     }
     if (rest > 0) lines[FrameName(usage.site)] += rest;

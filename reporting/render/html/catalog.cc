@@ -33,10 +33,9 @@ int Catalog::Process::HolderIndex(Holder holder) {
   const auto [entry, added] = holders_.try_emplace(holder);
   if (added) {
     const Context& context = sites_.definitions().contexts[holder.context];
-    entry->second = catalog_.holders_.IndexOf({catalog_.SiteIndex(sites_.Of(holder.context)),
-                                               StackIndex(context.native != 0 ? context.native : context.stack),
-                                               StackIndex(context.origin), static_cast<int>(holder.category),
-                                               context.native != 0 && context.native_is_earlier() ? 1 : 0});
+    entry->second = catalog_.holders_.IndexOf(
+        {catalog_.SiteIndex(sites_.Of(holder.context)), StackIndex(context.whole_stack()), StackIndex(context.origin),
+         static_cast<int>(holder.category), context.native != 0 && context.native_is_earlier() ? 1 : 0});
   }
   return entry->second;
 }

@@ -143,7 +143,7 @@ Json DevicesData(const Report& report, Catalog& catalog) {
          {"allocations", device.allocations},
          {"reserved_peak_bytes", device.gauge_peak(Gauge::kReserved)},
          {"borrowed_peak_bytes", device.gauge_peak(Gauge::kBorrowed)},
-         {"categories", device.peak.categories}});
+         {"categories", device.whole_peak().categories}});
   }
   return devices;
 }

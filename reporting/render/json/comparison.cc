@@ -72,6 +72,7 @@ Json IncidentsJson(const std::vector<Incident>& incidents) {
   Json list = Json::array();
   for (const Incident& incident : incidents) {
     list.push_back({{"device", incident.device}, {"site", SiteToJson(incident.site)}, {"message", Sentence(incident)}});
+    if (incident.accepted_bytes) list.back()["old_bytes_per_step"] = *incident.accepted_bytes;
   }
   return list;
 }

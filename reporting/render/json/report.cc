@@ -104,6 +104,13 @@ Json DeviceToJson(const DeviceUsage& usage, Nanos start) {
                {"categories", CategoriesToJson(usage.peak.categories)},
                {"mapped_parameter_bytes", usage.peak.mapped_parameter_bytes},
                {"activation_modules", Each(usage.peak.activation_modules, GroupToJson)}};
+  json["mapped_parameter_peak_bytes"] = usage.mapped_parameter_peak;
+  for (const auto& [key, holding] : {std::pair("peak_with_mapped", &usage.peak_with_mapped),
+                                     {"gated_peak_with_mapped", &usage.own_peak_with_mapped}}) {
+    if (*holding) (json[key] = HoldingToJson(**holding))["phase"] = PhaseToJson(**holding);
+  }
+  if (const ThreadTiming timing = usage.thread_timing; timing.largest_block > 0)
+    json["thread_timing"] = {{"bytes", timing.bytes}, {"largest_block_bytes", timing.largest_block}};
   if (!usage.peak.groups.empty()) json["peak_groups"] = Each(usage.peak.groups, GroupToJson);
   if (usage.device != format::kCpuDevice) {
     json["uuid"] = OrNull(usage.uuid);
@@ -259,6 +266,7 @@ std::string RenderJson(const Report& report) {
                {"problems", Sentences(report.problems)},
                {"notes", Sentences(report.notes)},
                {"steps", report.steps}};
+  if (report.command_status != 0) json["command_status"] = report.command_status;
   json["devices"] = HostDevicesToJson(report.devices, report, /*with_sites=*/true);
   json["hosts"] = Each(report.hosts, [&](const HostReport& host) -> Json {
     return {{"host", host.name},

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/strings/str_replace.h"
+
 namespace memtrace {
 namespace {
 
@@ -55,7 +57,7 @@ Json SitesToJson(const Holding& holding, bool in_full) {
     if (in_full && !usage.origins.empty()) json["origins"] = Each(usage.origins, GroupToJson);
     for (const StackUsage& stack : in_full ? usage.stacks : std::span<const StackUsage>()) {
       Json entry = {{"bytes", stack.bytes}, {"count", stack.count}};
-      entry.update(StackToJson(stack.stack));
+      entry.update(StackToJson(stack.stack()));
       json["stacks"].push_back(std::move(entry));
     }
     return json;
@@ -90,7 +92,9 @@ std::string DumpJson(const Json& json) {
     text.append(joins && number && in_series ? " " : "").append(joins ? value : line) += '\n';
     in_series = number;
   }
-  return text;
+  // Some CI runners obey these anywhere in a line of their log.
+  return absl::StrReplaceAll(text,
+                             {{"##[", "#\\u0023["}, {"##vso[", "#\\u0023vso["}, {"##teamcity[", "#\\u0023teamcity["}});
 }
 
 }  // namespace memtrace

@@ -75,7 +75,7 @@ std::string IncidentsText(const char* title, const std::vector<Incident>& incide
 std::string PeakText(const PeakComparison& peak, Outcome outcome, const Terminal& terminal, std::size_t sites) {
   std::string text;
   for (const std::string& sentence : Sentences(peak)) text += RenderParagraph("  ", Ink::kPlain, sentence, terminal);
-  return text + SitesText(SitesToShow(peak, outcome, sites), terminal);
+  return LogSafe(text + SitesText(SitesToShow(peak, outcome, sites), terminal));
 }
 
 std::string ComparisonText(const Comparison& comparison, const Terminal& terminal, std::size_t sites) {
@@ -91,7 +91,7 @@ std::string ComparisonText(const Comparison& comparison, const Terminal& termina
   text += IncidentsText("New leak", comparison.new_leaks, terminal, sites);
   if (!comparison.notes.empty()) text += "\n";
   for (const std::string& note : Notes(comparison)) text += RenderParagraph("Note: ", Ink::kPlain, note, terminal);
-  return text;
+  return LogSafe(text);
 }
 
 }  // namespace memtrace::gate

@@ -51,21 +51,14 @@ std::string SplitWords(const MemorySplit& split) {
 }  // namespace
 
 std::string RenderCategoryDetail(const Holding& holding, const Terminal& terminal) {
-  std::vector<std::string> clauses;
-  if (holding.mapped_parameter_bytes > 0) {
-    clauses.push_back(
-        absl::StrCat("beside them, ", FormatBytes(holding.mapped_parameter_bytes), " of mapped parameters"));
-  }
   const std::int64_t activations = holding.categories[static_cast<std::size_t>(Category::kActivations)];
   std::vector<std::string> modules;
   for (const GroupUsage& group : holding.activation_modules) {
     if (modules.size() == kModulesInText || 50 * group.bytes < activations) break;
     modules.push_back(absl::StrCat(group.label, " ", FormatPercent(group.bytes, activations)));
   }
-  if (10 * activations >= holding.bytes && !modules.empty()) {
-    clauses.push_back("activations by module: " + absl::StrJoin(modules, ", "));
-  }
-  return clauses.empty() ? "" : RenderParagraph("  ", Ink::kPlain, absl::StrJoin(clauses, "; "), terminal);
+  if (10 * activations < holding.bytes || modules.empty()) return "";
+  return RenderParagraph("  ", Ink::kPlain, "activations by module: " + absl::StrJoin(modules, ", "), terminal);
 }
 
 std::string RenderStepsAndMemory(const Report& report, std::size_t rows, const Terminal& terminal) {

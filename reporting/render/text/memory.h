@@ -9,7 +9,7 @@
 
 namespace memtrace {
 
-// What goes under a holding's categories: mapped parameters, and the modules behind the activations.
+// What goes under a holding's categories: the modules behind the activations.
 std::string RenderCategoryDetail(const Holding& holding, const Terminal& terminal);
 // The steps and the split of resident memory, for the main process that had the most.
 std::string RenderStepsAndMemory(const Report& report, std::size_t rows, const Terminal& terminal);

@@ -92,7 +92,7 @@ class TextReport {
     AddNotes();
     if (detail_ != Detail::kFull)
       Line(terminal_.Paint(Ink::kDim, "Shortened to fit the screen: --top 10 shows every section."));
-    return std::move(text_);
+    return LogSafe(text_);
   }
 
  private:
@@ -155,6 +155,8 @@ class TextReport {
         if (first.rss_peak_bytes > 0) facts.push_back("RSS peak " + FormatBytes(first.rss_peak_bytes));
         facts.push_back(EndingWords(first));
       }
+      if (report_.command_status != 0 && first.exit_status == 0)
+        facts.push_back(absl::StrCat("the command exited with ", report_.command_status));
       Line(terminal_.Paint(Ink::kBold, Shorten(TerminalSafe(TitleOf(first.info)), terminal_.width)));
       Line(terminal_.Paint(Ink::kDim, absl::StrJoin(facts, ", ")));
     }
@@ -295,11 +297,12 @@ class TextReport {
       const bool bound = caveat.bound() != PeakCaveat::Bound::kApproximate;
       Paragraph("  ", Ink::kPlain, (bound ? "This is a bound, " : "This is ") + CaveatWords(caveat) + ".");
     }
+    if (const std::string detail = PeakDetail(usage); !detail.empty()) Paragraph("  ", Ink::kPlain, detail);
     if (!in_full) return;
     if (with_timeline && detail_ != Detail::kEssential) text_ += RenderTimeline(report_, usage, terminal_);
-    AddCategories(peak);
-    if (detail_ == Detail::kFull) text_ += RenderCategoryDetail(peak, terminal_);
-    AddSites(peak, "");
+    AddCategories(usage.whole_peak());
+    if (detail_ == Detail::kFull) text_ += RenderCategoryDetail(usage.whole_peak(), terminal_);
+    AddSites(usage.whole_peak(), "");
     text_ += RenderCard(usage, terminal_, options_.top.value_or(kFewestRows));
   }
 

@@ -82,7 +82,8 @@ std::string RenderStacksOf(const SiteUsage& usage, const Terminal& terminal) {
   for (std::size_t i = 0; i < std::min(usage.stacks.size(), kStacksPerSite); ++i) {
     const StackUsage& stack = usage.stacks[i];
     const std::string heading = absl::StrCat(FormatBytes(stack.bytes), " in ", Counted(stack.count, "block"), " from:");
-    absl::StrAppend(&text, Spaces(6), terminal.Paint(Ink::kDim, heading), "\n", RenderStack(stack.stack, 8, terminal));
+    absl::StrAppend(&text, Spaces(6), terminal.Paint(Ink::kDim, heading), "\n",
+                    RenderStack(stack.stack(), 8, terminal));
   }
   if (usage.stacks.size() > kStacksPerSite) {
     const auto others = static_cast<std::int64_t>(usage.stacks.size() - kStacksPerSite);
