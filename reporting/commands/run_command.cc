@@ -4,20 +4,24 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <ctime>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <system_error>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "format/secrets.h"
 #include "format/settings.h"
 #include "reporting/analyses/build_report.h"
 #include "reporting/commands/command.h"
@@ -88,19 +92,30 @@ std::string ForTheShell(const std::string& word) {
   return "'" + absl::StrReplaceAll(word, {{"'", "'\\''"}}) + "'";
 }
 
+// Without secrets, as this often goes to a log.
+std::string CommandLine(const std::vector<std::string>& command) {
+  std::vector<std::string> words;
+  std::string_view previous;
+  for (const std::string& word : command) {
+    std::string shown;
+    format::RedactArgument(std::exchange(previous, word), word, [&](std::string_view piece) { shown += piece; });
+    words.push_back(ForTheShell(shown));
+  }
+  return absl::StrJoin(words, " ");
+}
+
 // After a real card ran out of memory.
-void SuggestFit(const Report& report, std::vector<std::string> command) {
+void SuggestFit(const Report& report, const std::vector<std::string>& command) {
   const absl::StatusOr<std::vector<CardProfile>> known = KnownCards();
   if (report.dry_run || !known.ok()) return;
   for (const ProcessReport& process : report.processes) {
     for (const DeviceUsage& device : process.devices) {
       if (device.capacity <= 0 || std::ranges::count(process.ooms, device.name, &Oom::device) == 0) continue;
       const std::int64_t count = process.info.world_size.value_or(process.devices.back().device + 1);
-      std::ranges::transform(command, command.begin(), ForTheShell);
       PrintNotice(absl::StrCat(
           "to find what would fit, without the card (put {} in place of the batch size): memtrace fit --card ",
           count > 1 ? absl::StrCat(count, "x") : "", NameOfRealCard(device.card, device.capacity, *known), " -- ",
-          absl::StrJoin(command, " ")));
+          CommandLine(command)));
       return;
     }
   }

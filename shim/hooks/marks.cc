@@ -2,7 +2,9 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "format/secrets.h"
 #include "shim/base/symbols.h"
+#include "shim/base/text.h"
 #include "shim/core/record.h"
 
 namespace memtrace::shim {
@@ -21,8 +23,13 @@ MEMTRACE_EXPORT int memtrace_mark_region_end(std::uint64_t number, RegionPeak* p
   return static_cast<int>(RecordRegionEnd(number, {peaks, room}));
 }
 
-// These two serve the dry run, whose own tensors are not the job's.
-MEMTRACE_EXPORT void memtrace_mark_fact(const char* name, const char* text) { RecordFact(name, text); }
+// These two serve the dry run. Its facts end in a line of source, and its own tensors are not the job's.
+MEMTRACE_EXPORT void memtrace_mark_fact(const char* name, const char* text, const char* source_line) {
+  auto value = Text<768>::Of(text);
+  format::RedactSource(source_line, [&value](std::string_view piece) { value.Add(piece); });
+  RecordFact(name, value.view());
+}
+
 MEMTRACE_EXPORT int memtrace_mark_unrecorded(int unrecorded) { return SetUnrecorded(unrecorded != 0) ? 1 : 0; }
 
 MEMTRACE_EXPORT std::size_t memtrace_trace_prefix(char* buffer, std::size_t size) {

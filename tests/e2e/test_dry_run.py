@@ -49,6 +49,7 @@ def test_a_made_up_value_is_a_doubt_where_it_can_steer_and_only_there(tmp_path):
     run = dry_runs.run(tmp_path, PROGRAMS / "steering.py")
     expected = {("value", line) for line in harness.marked_lines(run.script, "steers")}
     assert dry_runs.doubts(run) == expected | {("size", run.line("sizes"))}
+    assert not any(b"hunter2" in path.read_bytes() for path in run.files())
 
 
 def test_libraries_run_and_supplying_values_changes_no_allocation(tmp_path):

@@ -28,8 +28,9 @@ before_leaving: list[Callable[[], None]] = []
 set_unrecorded = _shim.memtrace_mark_unrecorded
 
 
-def fact(name: str, text: str) -> None:
-    _shim.memtrace_mark_fact(name.encode(), text.encode(errors="backslashreplace"))
+def fact(name: str, text: str, source: str = "") -> None:
+    """The library appends `source`, without its secrets."""
+    _shim.memtrace_mark_fact(*(part.encode(errors="backslashreplace") for part in (name, text, source)))
 
 
 def begin() -> None:
@@ -38,10 +39,10 @@ def begin() -> None:
     fact("dry_run", _CARD)
 
 
-def _describe(kind: str, detail: str, line: Line) -> str:
+def _describe(kind: str, detail: str, line: Line) -> tuple[str, str]:
     source = linecache.getline(line.file, line.number).strip()
-    fields = (kind, detail, line.file, str(line.number), line.function, source)
-    return "\t".join(field.replace("\t", " ") for field in fields)
+    fields = (kind, detail, line.file, str(line.number), line.function)
+    return "".join(field.replace("\t", " ") + "\t" for field in fields), source.replace("\t", " ")
 
 
 def doubt(kind: str, detail: str = "", line: Line | None = None) -> None:
@@ -52,11 +53,11 @@ def doubt(kind: str, detail: str = "", line: Line | None = None) -> None:
     if len(_doubts) >= _MOST_DOUBTS or sum(listed == kind for listed, _ in _doubts) >= _MOST_OF_A_KIND:
         fact("dry_run.more_doubts", "yes")
         return
-    fact(f"dry_run.doubt.{_doubts.setdefault((kind, line), len(_doubts))}", _describe(kind, detail, line))
+    fact(f"dry_run.doubt.{_doubts.setdefault((kind, line), len(_doubts))}", *_describe(kind, detail, line))
 
 
 def not_reached(kind: str, line: Line) -> None:
-    fact(f"dry_run.not_reached.{kind}", _describe(kind, "", line))
+    fact(f"dry_run.not_reached.{kind}", *_describe(kind, "", line))
 
 
 def finish() -> None:
@@ -79,6 +80,6 @@ def leave(status: int) -> NoReturn:
 
 def refuse(kind: str, detail: str) -> NoReturn:
     """Ends the job because no figure for it could be trusted."""
-    fact("dry_run.refusal", _describe(kind, detail, own_code.current_line()))
+    fact("dry_run.refusal", *_describe(kind, detail, own_code.current_line()))
     _shim.memtrace_mark_step()  # This begins the trace, if no tensor has.
     leave(2)

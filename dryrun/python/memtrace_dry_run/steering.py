@@ -24,7 +24,8 @@ _COLLECTS = {"append", "extend", "add", "update", "insert", "setdefault"}
 _ARITHMETIC = _READS | {"abs", "array", "cat", "detach", "dict", "exp", "list", "log", "max", "mean", "min", "round"}
 _ARITHMETIC |= {"sqrt", "stack", "sum"}
 # These turn floats into counts and choices.
-_DECIDES = re.compile(r"int|bool|ceil|floor|long|arg.*|sort.*|topk|where|nonzero|unique|any|all|nms|[gl][te]|eq|ne")
+_ROUNDS = {"bool", "ceil", "floor", "int", "long"}
+_DECIDES = re.compile(r"arg.*|sort.*|topk|where|nonzero|unique|any|all|nms|[gl][te]|eq|ne")
 
 
 def is_only_output() -> bool:
@@ -62,9 +63,7 @@ class _Flow:
         reads = [node for node in here if isinstance(node, ast.Call) and name_of(node) in _READS]
         # Otherwise the read is implied, as in `if done:`, and any name on the line may be the tensor.
         starts: list[ast.expr] = [*reads] or [node for node in here if isinstance(node, ast.Name)]
-        self._pending = [(node, is_float) for node in starts]
-        if is_float and any(name_of(node) in ("int", "bool") for node in reads):
-            return True
+        self._pending = [(node, is_float and name_of(node) not in _ROUNDS) for node in starts]
         while self._pending:
             if self._step(*self._pending.pop()):
                 return True
@@ -79,10 +78,35 @@ class _Flow:
             node = self._parents[node]
         return node
 
+    def _is_hidden(self, use: ast.Name, scope: ast.AST) -> bool:
+        """Whether the name means a variable of an inner function there."""
+        inner = self._scope(use)
+        if inner is scope or any(isinstance(node, (ast.Global, ast.Nonlocal)) for node in ast.walk(inner)):
+            return False
+        return any(
+            (isinstance(node, ast.arg) and node.arg == use.id)
+            or (isinstance(node, ast.Name) and node.id == use.id and isinstance(node.ctx, ast.Store))
+            for node in ast.walk(inner)
+        )
+
+    def _unpacked(self, returned: ast.Tuple, element: ast.AST) -> list[ast.AST] | None:
+        """The targets that take this element of `return a, b`, if every caller unpacks the result."""
+        name = getattr(self._scope(returned), "name", "")
+        place = [each is element for each in returned.elts].index(True)
+        targets: list[ast.AST] = []
+        for call in (node for node in self._nodes if isinstance(node, ast.Call) and name_of(node) == name):
+            (target, *others) = getattr(self._parents[call], "targets", [None])
+            if others or not isinstance(target, ast.Tuple) or len(target.elts) != len(returned.elts):
+                return None
+            targets.append(target.elts[place])
+        return targets or None
+
     def _follow(self, name: str, scope: ast.AST | None, is_float: bool) -> int:
         """Goes on at each use of a name within `scope`, or in the whole file. Returns how many there are."""
         places = self._nodes if scope is None else ast.walk(scope)
         uses = [node for node in places if isinstance(node, (ast.Name, ast.Attribute)) and name_of(node) == name]
+        if scope is not None:
+            uses = [use for use in uses if isinstance(use, ast.Name) and not self._is_hidden(use, scope)]
         if (name, scope, is_float) not in self._followed:
             self._followed.add((name, scope, is_float))
             self._pending += [(use, is_float) for use in uses if isinstance(use.ctx, ast.Load)]
@@ -114,6 +138,11 @@ class _Flow:
         elif isinstance(parent, (ast.Return, ast.Yield)):
             callers = self._follow(getattr(self._scope(parent), "name", ""), None, is_float)
             return callers == 0 and not is_float
+        elif isinstance(parent, ast.Tuple) and isinstance(self._parents[parent], ast.Return):
+            if targets := self._unpacked(parent, node):
+                for each in targets:
+                    self._assign(each, is_float)
+                return False
         elif isinstance(parent, ast.Call):
             return self._call(parent, node, is_float)
         elif isinstance(parent, ast.stmt):
@@ -133,16 +162,24 @@ class _Flow:
         name = name_of(call)
         is_argument = argument is not call.func
         if is_argument and name in self._functions:
-            for parameter in ast.walk(self._functions[name].args):
-                if isinstance(parameter, ast.arg):
-                    self._follow(parameter.arg, self._functions[name], is_float)
+            function = self._functions[name]
+            parameters = [node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)]
+            if isinstance(argument, ast.keyword) and argument.arg in parameters:
+                parameters = [argument.arg]
+            elif isinstance(argument, ast.expr) and isinstance(call.func, ast.Name) and not function.args.vararg:
+                parameters = parameters[call.args.index(argument) :][:1]
+            for parameter in parameters:
+                self._follow(parameter, function, is_float)
             return False
         if _OUTPUT.fullmatch(name):
             return False
         if name in _COLLECTS and isinstance(call.func, ast.Attribute):
             self._assign(call.func.value, is_float)
             return False
-        if is_float and (_DECIDES.fullmatch(name) or (name == "round" and len(call.args) == 1)):
+        if name in _ROUNDS or (name == "round" and len(call.args) == 1):
+            self._pending.append((call, False))
+            return False
+        if is_float and _DECIDES.fullmatch(name):
             return True
         if not is_float and name not in _ARITHMETIC and name not in self._functions:
             return True

@@ -1,6 +1,7 @@
 """Reads made-up values from the card. The lines on which one could change the memory are marked."""
 
 import math
+import types
 
 import torch
 
@@ -23,7 +24,7 @@ if torch.isnan(loss) or not torch.isfinite(scores).all():
     raise SystemExit("diverged")
 torch.empty(int((torch.arange(8, device="cuda") > 2).sum()), device="cuda")
 
-if loss > 2:  # steers
+if loss > 2 and types.SimpleNamespace(password="hunter2hunter2"):  # steers
     torch.empty(1 << 20, device="cuda")
 late = loss.item()  # steers
 if late > 2:
