@@ -10,8 +10,7 @@
 namespace memtrace::shim {
 namespace {
 
-constexpr std::size_t kMostRemembered = 340'000;   // just below a doubling of the table
-constexpr std::size_t kMostLineChanges = 1 << 20;  // more than the catalog has room for frames
+constexpr std::size_t kMostRemembered = 340'000;  // just below a doubling of the table
 
 Path Absolute(std::string_view folder, std::string_view path) {
   if (path.empty() || path.starts_with('/') || path.starts_with('<')) return Path::Of(path);
@@ -48,6 +47,14 @@ void StackBuilder::ForgetCode(const Python& python, Catalog& catalog, const void
   }
   for (; !entries_.empty() && entries_.back().number >= known->first_entry; entries_.Pop()) {
     contexts_.Erase(entries_.back().key);
+  }
+  // Once half of the decoded lines belong to dead code, all are dropped. Decoding the rest again costs no more than
+  // decoding the dead ones did.
+  if (known->lines_generation == lines_generation_) dead_line_changes_ += known->change_count;
+  if (dead_line_changes_ > line_changes_.size() / 2) {
+    line_changes_.Clear();
+    dead_line_changes_ = 0;
+    ++lines_generation_;
   }
   codes_.Erase(address);
 }
@@ -118,10 +125,6 @@ StackBuilder::Origin StackBuilder::NoteModule(const PythonLayout& layout, Catalo
 // A code object's table can only be read from its start, so it is decoded once and then searched.
 int StackBuilder::LineOf(const PythonLayout& layout, const PythonFrame& frame, Code& code) {
   if (code.lines_generation != lines_generation_) {
-    if (line_changes_.size() > kMostLineChanges) {
-      line_changes_.Clear();
-      ++lines_generation_;
-    }
     code.lines_generation = lines_generation_;
     code.first_change = line_changes_.size();
     DecodeLines(layout, frame.code, line_changes_);

@@ -73,6 +73,7 @@ class StackBuilder {
   FlatMap<std::uint64_t, Code> codes_;
   FlatMap<std::uint64_t, Origin> origins_;  // of code that is not from the original of a file at an absolute path
   PageVector<LineChange> line_changes_;
+  std::size_t dead_line_changes_ = 0;
   std::uint64_t lines_generation_ = 1;
   Sources sources_;
   PageVector<PythonFrame> frames_;
