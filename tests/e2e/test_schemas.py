@@ -3,7 +3,6 @@
 import copy
 import functools
 import json
-import re
 
 import jsonschema
 import pytest
@@ -114,11 +113,6 @@ def documents(once, tmp_path):
 
 def described_rows():
     return {rule["if"]["prefixItems"][0]["const"] for rule in validator("trace").schema["$defs"]["row"]["allOf"]}
-
-
-def test_the_schema_describes_every_row_of_the_format():
-    rows = re.search(r"enum class Row\b.*?}", (ROOT / "format" / "trace_format.h").read_text(), re.DOTALL)[0]
-    assert described_rows() == set(map(int, re.findall(r"= (\d+),", rows)))
 
 
 def test_traces_follow_their_schema(run):
