@@ -57,23 +57,26 @@ double Rate(const Births& births, std::int64_t end) {
 // A bounded collection, such as the five best results, goes on taking blocks in, but each pushes another out. So from
 // the step `from` on, the number that stay alive hardly rises.
 bool OnlyReplaces(const Survivors::Pile& pile, const StepClock& clock, std::int64_t from, std::int64_t lifetime) {
-  const Nanos last_step = clock.StartOf(clock.steps() - 1);
+  // A block first shows in the floor at the next allocation, which is usually a step later. The last step's floors are
+  // left out, as no later step shows whether they would have held.
+  const std::int64_t last_step = clock.steps() - 1;
   std::int64_t taken = 0;
-  std::int64_t at_last = 0;
   for (const Survivors::Life& life : pile.lives) {
-    if (!Survived(life, clock) || life.born >= last_step) continue;
-    at_last += life.count;
-    taken += clock.StepAt(life.born) >= from ? life.count : 0;
+    const std::int64_t step = clock.StepAt(life.born);
+    taken += Survived(life, clock) && step >= from && step < last_step - 1 ? life.count : 0;
   }
-  // A block first shows in the floor at the next allocation, which is usually a step later.
   std::int64_t before = 0;
-  for (const Survivors::Floor& floor : pile.floors) before = clock.StepAt(floor.since) <= from ? floor.live : before;
-  const std::int64_t rise = at_last - before;
+  std::int64_t after = 0;
+  for (const Survivors::Floor& floor : pile.floors) {
+    if (clock.StepAt(floor.since) <= from) before = floor.live;
+    if (clock.StepAt(floor.since) < last_step) after = floor.live;
+  }
+  const std::int64_t rise = after - before;
   // One block of the rise may be no more than the variable that holds the latest result. That explains a block that
   // lived for a step or two, but not an older one that was pushed out.
   const bool replaces = taken >= 2 || lifetime > 2 ? 2 * (rise - 1) < taken : rise < taken;
   // A queue that falls behind replaces its blocks too, but it also keeps getting longer.
-  return replaces && 4 * (rise - 1) < before + rise;
+  return replaces && 4 * (rise - 1) < after;
 }
 
 std::string_view Unwrapped(std::string_view text) {

@@ -69,12 +69,13 @@ Json PeakJson(const Peak& peak) {
   return json;
 }
 
-Json IncidentsJson(const std::vector<Incident>& incidents, const char* bytes_key) {
+Json IncidentsJson(const std::vector<Incident>& incidents) {
   std::map<SiteOrder, Json> entries;
   for (const Incident& incident : incidents) {
     Json& entry = SiteEntry(entries, incident.device, incident.site);
     entry["device"] = incident.device;
-    if (incident.bytes) entry[bytes_key] = std::max(entry.value(bytes_key, std::int64_t{0}), *incident.bytes);
+    if (incident.bytes)
+      entry["bytes_per_step"] = std::max(entry.value("bytes_per_step", std::int64_t{0}), *incident.bytes);
   }
   return Listed(entries);
 }
@@ -119,10 +120,10 @@ Peak ReadPeak(const JsonValue& json) {
   return peak;
 }
 
-std::vector<Incident> ReadIncidents(const JsonValue& json, const char* bytes_key) {
+std::vector<Incident> ReadIncidents(const JsonValue& json) {
   std::vector<Incident> incidents;
   for (const JsonValue& entry : json.OptionalItems())
-    incidents.push_back({entry["device"].Text(), ReadSite(entry), {}, entry[bytes_key].OptionalCount()});
+    incidents.push_back({entry["device"].Text(), ReadSite(entry), {}, entry["bytes_per_step"].OptionalCount()});
   return incidents;
 }
 
@@ -170,8 +171,7 @@ void RejectMisplacedRules(const JsonValue& root) {
 }
 
 Measurement ReadMeasurement(const JsonValue& root) {
-  Measurement measurement{.ooms = ReadIncidents(root["ooms"], "requested_bytes"),
-                          .leaks = ReadIncidents(root["leaks"], "bytes_per_step")};
+  Measurement measurement{.ooms = ReadIncidents(root["ooms"]), .leaks = ReadIncidents(root["leaks"])};
   for (const auto& [key, value] : root["environment"].OptionalMembers()) {
     if (key == "torch") measurement.torch = value.Text();
     if (key == "dry_run") measurement.dry_run = value.Text();
@@ -200,8 +200,8 @@ std::string BaselineText(const Baseline& baseline) {
                {"environment", Json::object()},
                {"processes", Json::object()},
                {"regions", Json::object()},
-               {"ooms", IncidentsJson(measurement.ooms, "requested_bytes")},
-               {"leaks", IncidentsJson(measurement.leaks, "bytes_per_step")}};
+               {"ooms", IncidentsJson(measurement.ooms)},
+               {"leaks", IncidentsJson(measurement.leaks)}};
   if (baseline.policy.counts_mapped) json["counts_mapped_weights"] = true;
   if (!measurement.torch.empty()) json["environment"]["torch"] = measurement.torch;
   if (!measurement.dry_run.empty()) json["environment"]["dry_run"] = measurement.dry_run;

@@ -170,7 +170,7 @@ void NoteBorrowed(const std::map<std::string, const ProcessReport*>& processes, 
 
 void AddOoms(const Report& report, Measurement& measurement) {
   for (const ProcessReport& process : report.processes) {
-    for (const Oom& oom : process.ooms) measurement.ooms.push_back({oom.device, oom.site, oom, oom.requested_bytes});
+    for (const Oom& oom : process.ooms) measurement.ooms.push_back({oom.device, oom.site, oom});
   }
 }
 

@@ -14,8 +14,7 @@ def test_every_block_is_accounted_for_within_a_gibibyte(tmp_path, shape, count):
     folded = execute([*capped, "export", run.out, "--format=folded", "-o", "-"]).stdout.splitlines()
     assert sum(int(line.rpartition(" ")[2]) for line in folded) == 64 * count
     assert shape == "deep" or len(folded) == count
-    (site,) = json.loads(execute([*capped, "report", run.out, "--stacks", "--json"]).stdout)["devices"]["cpu"][
-        "peak_sites"
-    ]
+    report = json.loads(execute([*capped, "report", run.out, "--stacks", "--json"]).stdout)
+    (site,) = report["devices"]["cpu"]["peak_sites"]
     assert sum(stack["count"] for stack in site["stacks"]) == count
     assert "in allocate" in execute([*capped, "report", run.out, "--stacks"]).stdout

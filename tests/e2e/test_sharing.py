@@ -93,10 +93,11 @@ def test_a_baseline_without_source_still_accepts_its_leak(unredacted, tmp_path):
 
 
 def test_a_secret_on_the_command_line_is_not_printed_by_run(tmp_path):
-    write_script(tmp_path, "import torch\nkept = torch.empty(8), torch.empty(1 << 50)")
-    done = memtrace("run", "--", PYTHON, "train.py", "--hf-token", "hunter2hunter2", cwd=tmp_path, status=1)
-    assert "--hf-token ***" in done.stderr
-    assert "hunter2" not in done.stdout + done.stderr
+    write_script(tmp_path, LEAKING.replace(PLACEHOLDER, SECRET))
+    done = memtrace("run", "--", PYTHON, "train.py", "--hf-token", "hunter2hunter2", cwd=tmp_path)
+    assert "--hf-token ***" in done.stdout
+    assert not holding({"out": done.stdout, "err": done.stderr}, "hunter2")
+    assert SECRET not in done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("flag", ["--markdown", "--junit", "--html"])
