@@ -62,10 +62,7 @@ void Pool(const Survivors::Pile& pile, Survivors::Pile& pool) {
   if (pile.lives.size() > pool.lives.size()) pool.context = pile.context;
   pool.floors.insert(pool.floors.end(), pile.floors.begin(), pile.floors.end());
   pool.lives.insert(pool.lives.end(), pile.lives.begin(), pile.lives.end());
-  if (pile.longest_freed - pile.longest_born > pool.longest_freed - pool.longest_born) {
-    pool.longest_born = pile.longest_born;
-    pool.longest_freed = pile.longest_freed;
-  }
+  if (pile.long_lives[0].length() > pool.long_lives[0].length()) pool.long_lives = pile.long_lives;
 }
 
 void AddPile(ProcessFacts& facts, const Survivors::Pile& pile, const Piling& piling, bool extended, SitePiles& leak) {

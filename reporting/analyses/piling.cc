@@ -54,29 +54,45 @@ double Rate(const Births& births, std::int64_t end) {
   return total / static_cast<double>(end);
 }
 
-// A bounded collection, such as the five best results, goes on taking blocks in, but each pushes another out. So from
-// the step `from` on, the number that stay alive hardly rises.
-bool OnlyReplaces(const Survivors::Pile& pile, const StepClock& clock, std::int64_t from, std::int64_t lifetime) {
-  // A block first shows in the floor at the next allocation, which is usually a step later. The last step's floors are
-  // left out, as no later step shows whether they would have held.
+// What happened to a pile from some step on.
+struct Turnover {
+  std::int64_t taken = 0;  // blocks that came and stayed
+  std::int64_t rise = 0;   // in the number that stay alive
+  std::int64_t level = 0;  // that number in the end
+};
+
+// A block first shows in the floor at the next allocation, which is usually a step later. The last step's floors are
+// left out, as no later step shows whether they would have held.
+Turnover TurnoverFrom(std::int64_t from, const Survivors::Pile& pile, const StepClock& clock) {
   const std::int64_t last_step = clock.steps() - 1;
-  std::int64_t taken = 0;
+  Turnover turnover;
   for (const Survivors::Life& life : pile.lives) {
     const std::int64_t step = clock.StepAt(life.born);
-    taken += Survived(life, clock) && step >= from && step < last_step - 1 ? life.count : 0;
+    if (Survived(life, clock) && step >= from && step < last_step - 1) turnover.taken += life.count;
   }
-  std::int64_t before = 0;
-  std::int64_t after = 0;
   for (const Survivors::Floor& floor : pile.floors) {
-    if (clock.StepAt(floor.since) <= from) before = floor.live;
-    if (clock.StepAt(floor.since) < last_step) after = floor.live;
+    const std::int64_t step = clock.StepAt(floor.since);
+    if (step < last_step) turnover.level += floor.rise;
+    if (step < last_step && step > from) turnover.rise += floor.rise;
   }
-  const std::int64_t rise = after - before;
-  // One block of the rise may be no more than the variable that holds the latest result. That explains a block that
-  // lived for a step or two, but not an older one that was pushed out.
-  const bool replaces = taken >= 2 || lifetime > 2 ? 2 * (rise - 1) < taken : rise < taken;
+  return turnover;
+}
+
+// A bounded collection, such as the five best results, goes on taking blocks in, but each pushes another out. So after
+// `middle`, the number that stay alive hardly rises. One block of a rise may be no more than the variable that holds
+// the latest result. That also explains a block that lived for a step or two, but not an older one.
+bool OnlyReplaces(const Survivors::Pile& pile, const StepClock& clock, std::int64_t middle, std::int64_t lifetime) {
+  if (pile.floors.empty()) return false;
+  const bool pushed_out = lifetime > 2;
+  const auto [taken, rise, level] = TurnoverFrom(middle, pile, clock);
+  const bool replaces = taken >= 2 || pushed_out ? 2 * (rise - 1) < taken : rise < taken;
   // A queue that falls behind replaces its blocks too, but it also keeps getting longer.
-  return replaces && 4 * (rise - 1) < after;
+  if (replaces && 4 * (rise - 1) < level) return true;
+
+  // In a short run, the collection may still have been filling at the middle.
+  const std::int64_t late = clock.steps() - std::max<std::int64_t>(clock.steps() / 3, 3);
+  const Turnover lately = TurnoverFrom(late, pile, clock);
+  return pushed_out && late > middle && lately.rise <= 1 && lately.rise < std::max<std::int64_t>(lately.taken, 1);
 }
 
 std::string_view Unwrapped(std::string_view text) {
@@ -96,8 +112,10 @@ std::optional<Piling> JudgePiling(const Survivors::Pile& pile, const StepClock& 
   Piling piling;
   Births births;
   // How many steps the longest-lived of the freed blocks lasted; -1 if none was freed.
-  std::int64_t lifetime =
-      pile.longest_freed == 0 ? -1 : clock.StepAt(pile.longest_freed) - clock.StepAt(pile.longest_born);
+  std::int64_t lifetime = -1;
+  for (const auto& [born, freed] : pile.long_lives) {
+    if (freed != 0) lifetime = std::max(lifetime, clock.StepAt(freed) - clock.StepAt(born));
+  }
   for (const Survivors::Life& life : pile.lives) {
     if (Survived(life, clock)) {
       AddBirths(life, clock, births);
@@ -140,7 +158,7 @@ std::optional<Piling> JudgePiling(const Survivors::Pile& pile, const StepClock& 
     if (!rising || 5 * age < 4 * steps) return std::nullopt;
   }
 
-  if (lifetime >= 1 && OnlyReplaces(pile, clock, (first + last + 1) / 2, lifetime)) return std::nullopt;
+  if (lifetime >= 0 && OnlyReplaces(pile, clock, (first + last + 1) / 2, lifetime)) return std::nullopt;
   piling.bytes_per_step = Rate(births, end);
 
   piling.period = std::max(static_cast<double>(last - first) / static_cast<double>(births.size() - 1), 1.0);

@@ -21,9 +21,12 @@ Survivors::Life LifeOf(const Block& block, Nanos freed) {
 }
 
 void NoteLife(Survivors::Pile& pile, Nanos born, Nanos freed) {
-  if (freed - born <= pile.longest_freed - pile.longest_born) return;
-  pile.longest_born = born;
-  pile.longest_freed = freed;
+  auto& [longest, later] = pile.long_lives;
+  if (freed - born > longest.length()) {
+    longest = {born, freed};
+  } else if (born >= longest.freed && freed - born > later.length()) {
+    later = {born, freed};
+  }
 }
 
 void ForgetTheDead(Survivors::Pile& pile) {
@@ -42,10 +45,12 @@ void NoteFloor(Survivors::Pile& pile, Nanos now) {
   std::vector<Survivors::Floor>& floors = pile.floors;
   for (; !floors.empty() && floors.back().live > pile.live; floors.pop_back()) now = floors.back().since;
   if (floors.size() == kMostFloors) {
-    for (std::size_t i = 0; 2 * i < kMostFloors; ++i) floors[i] = floors[2 * i + 1];
+    for (std::size_t i = 0; 2 * i < kMostFloors; ++i)
+      floors[i] = {floors[2 * i + 1].since, floors[2 * i + 1].live, floors[2 * i].rise + floors[2 * i + 1].rise};
     floors.resize(kMostFloors / 2);
   }
-  if (pile.live > (floors.empty() ? 0 : floors.back().live)) floors.push_back({now, pile.live});
+  const std::int64_t below = floors.empty() ? 0 : floors.back().live;
+  if (pile.live > below) floors.push_back({now, pile.live, pile.live - below});
 }
 
 void Lengthen(Survivors::Chain& chain, std::int64_t size, Nanos now) {

@@ -1,6 +1,7 @@
 // Remembers, for each stack, which of its blocks were alive when it last allocated.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <limits>
 #include <optional>
@@ -40,19 +41,27 @@ class Survivors final : public Observer {
     bool alive = false;
   };
 
-  // From `since` on, the number of live blocks never went under `live` again.
+  struct Span {
+    Nanos born = 0;
+    Nanos freed = 0;
+
+    [[nodiscard]] Nanos length() const { return freed - born; }
+  };
+
+  // From `since` on, the number of live blocks never went under `live` again, which is `rise` more than before.
   struct Floor {
     Nanos since = 0;
     std::int64_t live = 0;
+    std::int64_t rise = 0;
   };
 
   // The blocks of one stack, forward origin, device and kind.
   struct Pile {
     ContextId context = 0;  // any of theirs
     std::vector<Life> lives;
-    // The longest life among the blocks that are no longer in `lives`.
-    Nanos longest_born = 0;
-    Nanos longest_freed = 0;
+    // Of the freed blocks, the one that lived longest, and the longest of those after it. A slow first step can make
+    // the first outlast blocks that lived for many more steps.
+    std::array<Span, 2> long_lives;
     std::int64_t live = 0;
     std::int64_t most_live = 0;
     Nanos most_live_at = 0;

@@ -22,7 +22,8 @@ StepClock EvenClock(int steps) { return StepClock({{kStep, 0}, {kStep * (steps +
 
 // A stack that makes a block of 100 bytes in each step, and keeps those that `keeps` names.
 Survivors::Pile Keeping(int steps, const std::function<bool(int)>& keeps) {
-  Survivors::Pile pile{.longest_born = kStep, .longest_freed = kStep + 1};
+  Survivors::Pile pile;
+  pile.long_lives[0] = {kStep, kStep + 1};
   for (int step = 0; step < steps; ++step) {
     const Nanos born = kStep * (step + 1) + 1;
     if (keeps(step)) pile.lives.push_back({.born = born, .youngest = born, .bytes = 100});
