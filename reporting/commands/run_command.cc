@@ -21,7 +21,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "format/secrets.h"
 #include "format/settings.h"
 #include "reporting/analyses/build_report.h"
 #include "reporting/commands/command.h"
@@ -92,18 +91,6 @@ std::string ForTheShell(const std::string& word) {
   return "'" + absl::StrReplaceAll(word, {{"'", "'\\''"}}) + "'";
 }
 
-// Without secrets, as this often goes to a log.
-std::string CommandLine(const std::vector<std::string>& command) {
-  std::vector<std::string> words;
-  std::string_view previous;
-  for (const std::string& word : command) {
-    std::string shown;
-    format::RedactArgument(std::exchange(previous, word), word, [&](std::string_view piece) { shown += piece; });
-    words.push_back(ForTheShell(shown));
-  }
-  return absl::StrJoin(words, " ");
-}
-
 // After a real card ran out of memory.
 void SuggestFit(const Report& report, const std::vector<std::string>& command) {
   const absl::StatusOr<std::vector<CardProfile>> known = KnownCards();
@@ -115,7 +102,7 @@ void SuggestFit(const Report& report, const std::vector<std::string>& command) {
       PrintNotice(absl::StrCat(
           "to find what would fit, without the card (put {} in place of the batch size): memtrace fit --card ",
           count > 1 ? absl::StrCat(count, "x") : "", NameOfRealCard(device.card, device.capacity, *known), " -- ",
-          CommandLine(command)));
+          absl::StrJoin(command, " ", [](std::string* out, const std::string& word) { *out += ForTheShell(word); })));
       return;
     }
   }

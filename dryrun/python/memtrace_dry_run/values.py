@@ -130,10 +130,22 @@ class _Operator:
             before = shadows.launches()
             try:
                 return self._pass_on(keys, backend, args, kwargs)
+            except RuntimeError as error:
+                if "pybind_utils.cpp" not in str(error) or "is_cpu()" not in str(error):
+                    raise
+                return self._result_only(args, kwargs)
             finally:
                 shadows.excuse_launches(before)
 
         return self.handle(run, dict(zip(self.names, args), **kwargs))
+
+    def _result_only(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """For `2 ** x` and its like, whose kernels put the number on the card in a form that Python cannot be given."""
+        named = dict(zip(self.names, args), **kwargs)
+        if self.written:
+            return named[self.written[0]]
+        like = self.op(**{name: _map(thing, lambda tensor: tensor.to("meta")) for name, thing in named.items()})
+        return torch.empty_like(like, device=next(_tensors(named.values())).device)
 
     def _pass_on(self, keys: Any, backend: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """In `x + 1` the number reaches a Python kernel as a number, and has to become a tensor again."""
