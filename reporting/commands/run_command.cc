@@ -198,7 +198,7 @@ absl::StatusOr<int> RunTraced(const Arguments& arguments) {
     PrintNotice(absl::StrCat("the command was ended by signal ", ending.signal, " (", strsignal(ending.signal), ")",
                              ending.signal == SIGKILL ? ", which is what the kernel sends when memory runs out" : ""));
   }
-  if (const absl::Status reported =
+  if (absl::Status reported =
           ReportOnLaunch(out, launch, began, settings.quiet, WithoutSecrets(arguments.operands), ending.status);
       !reported.ok()) {
     if (absl::IsFailedPrecondition(reported)) return reported;

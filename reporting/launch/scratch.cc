@@ -92,7 +92,8 @@ absl::Status Scratch::Keep(const fs::path& real) const {
   if (error) return FileError(real, error.value());
   for (const fs::path& file : FilesIn(upper / resolved.relative_path())) {
     if (file.filename().string().starts_with(kMarkerPrefix)) continue;
-    if ((error = Move(file, RealPath(file, upper)))) return FileError(RealPath(file, upper), error.value());
+    error = Move(file, RealPath(file, upper));
+    if (error) return FileError(RealPath(file, upper), error.value());
   }
   return absl::OkStatus();
 }

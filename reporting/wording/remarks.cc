@@ -44,9 +44,10 @@ struct Speaker {
         "The baseline holds no process's peak. Record one with --update, or gate regions with --regions-only.",
         "No allocation was recorded in any main process or rank.",
         "The run has no region.",
-        "The size cap dropped some passes through the regions. Raise MEMTRACE_MAX_SIZE.",
-        "Not gated: the regions, as the size cap dropped some passes through them. Raise MEMTRACE_MAX_SIZE.",
-        "The size cap dropped some passes through the regions, so their peaks are lower bounds.",
+        "The trace lacks some passes through the regions. If it reached MEMTRACE_MAX_SIZE, raise that.",
+        "Not gated: the regions, as the trace lacks some passes through them. If it reached MEMTRACE_MAX_SIZE, raise "
+        "that.",
+        "The trace lacks some passes through the regions, so their peaks are lower bounds.",
         "Some tests' lines are no longer in the trace; raise MEMTRACE_MAX_SIZE to record them.",
         "The baseline accepts a leak without saying how fast it grows, so a faster one would pass. Run with --update "
         "to record its rate."};
@@ -89,8 +90,8 @@ struct Speaker {
     const std::string update = flag + "update";
     const std::string prune = update + " " + flag + "prune";
     const std::array sentences = {
-        "The size cap dropped some passes through these regions, so they cannot be judged: " + list +
-            ". Raise MEMTRACE_MAX_SIZE, or remove them from the baseline with " + prune + ".",
+        "The trace lacks some passes through these regions, so they cannot be judged: " + list +
+            ". If it reached MEMTRACE_MAX_SIZE, raise that. Or remove them from the baseline with " + prune + ".",
         "In the baseline and absent from this run: " + list + ". If that is meant, use " + prune + ".",
         "The baseline was recorded with other settings of --include-shared or --include-workers: " + list +
             ". Record it again with " + update + ".",

@@ -42,7 +42,8 @@ std::string Words(const problem::MissingRanks& ranks) {
 
 std::string Words(const problem::DroppedEvents& events) {
   return absl::StrCat("These files lack ", FormatCount(events.dropped), " of ", Counted(events.events, "event"),
-                      ", as happens past MEMTRACE_MAX_SIZE. Each process's peaks, totals and OOMs are still exact. "
+                      ", as happens past MEMTRACE_MAX_SIZE or while a trace cannot be written. Each process's peaks, "
+                      "totals and OOMs are still exact. "
                       "Figures per step cover only the steps that were kept.");
 }
 
@@ -52,7 +53,7 @@ std::string Words(const problem::DroppedPeak& /*peak*/) {
 }
 
 std::string Words(const problem::DroppedSpans& /*spans*/) {
-  return "The size cap dropped some passes through the regions, so their counts and peaks are lower bounds.";
+  return "The trace lacks some passes through the regions, so their counts and peaks are lower bounds.";
 }
 
 std::string Words(const problem::RetiredWorkers& retired) {
@@ -85,7 +86,7 @@ std::string CaveatWords(const PeakCaveat& caveat) {
   if (caveat.saved) return caveat.saved->text;
   std::vector<std::string> reasons;
   if (caveat.detail_dropped) {
-    reasons.emplace_back("the size cap dropped a process's events from that time, so its own peak is used");
+    reasons.emplace_back("the trace lacks a process's events from that time, so its own peak is used");
   } else if (caveat.ends_assumed) {
     reasons.emplace_back(
         "the trace does not say when the killed processes ended, so they are assumed to have ended together");

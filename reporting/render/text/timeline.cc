@@ -56,7 +56,7 @@ std::string RenderTimeline(const Report& report, const DeviceUsage& device, cons
       absl::StrCat(FormatBytes(own->peak.bytes), report.processes.size() > 1 ? " in " + process->Label() : ""),
       absl::StrCat(FormatDuration(outline.to - outline.from), " from ",
                    FormatDuration(outline.from - report.StartOf(process->info.host)),
-                   process->dropped_events > 0 ? ", thinned by the size cap" : "")};
+                   process->dropped_events > 0 ? ", with events missing" : "")};
   std::string text;
   for (int row = 0; row < kRows; ++row) {
     std::string bars;
