@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "format/shortage.h"
+#include "format/oom_diagnosis.h"
 #include "shim/base/text.h"
 #include "shim/core/record.h"
 

@@ -73,7 +73,7 @@ bool Attach(std::span<Method* const> methods) {
   if (allocator == nullptr) return false;
   const shim::LoadedModule library = shim::ModuleOf(*static_cast<void**>(allocator));
   shim::PageVector<char> content;
-  // The loader's paths end in a zero byte.
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the loader's paths end in a zero byte
   if (!library.known || !shim::AppendFile(library.path.data(), kLargestFile, content)) return false;
   const std::string_view file(content.begin(), content.size());
   if (!CopyVtable(allocator, file, library.base)) return false;

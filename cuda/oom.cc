@@ -12,7 +12,7 @@
 #include "cuda/route.h"
 #include "cuda/virtual_memory.h"
 #include "cuda/waiting.h"
-#include "format/shortage.h"
+#include "format/oom_diagnosis.h"
 #include "shim/base/own_stack.h"
 #include "shim/base/system.h"
 #include "shim/core/record.h"
@@ -46,7 +46,7 @@ void RecordRefusal(int device, std::uint64_t requested, std::optional<std::uint6
   if (reserved) UseBackend(Backend::kNative);
   UpdateCard(device);
   RefusedOnCard oom{.device = device, .card = ContentsOf(device)};
-  format::RefusedRequest& figures = oom.figures;
+  format::CardFigures& figures = oom.figures;
   figures = {static_cast<std::int64_t>(std::min(requested, format::kLargestInteger)), oom.card.live, oom.card.reserved};
   if (reserved) {
     oom.placement = PlacementOfRequest(device);

@@ -12,7 +12,7 @@ namespace memtrace::cuda {
 namespace {
 
 using format::Extent;
-using format::Shortage;
+using format::OomDiagnosis;
 using shim::PageVector;
 
 constexpr std::size_t kRowsShown = 3;
@@ -47,29 +47,29 @@ class Totals {
   PageVector<Total> totals_;
 };
 
-std::string_view Headline(Shortage shortage) {
-  switch (shortage) {
-    case Shortage::kCapped:
+std::string_view Headline(OomDiagnosis diagnosis) {
+  switch (diagnosis) {
+    case OomDiagnosis::kCapped:
       return "the card has room, but this process is capped";
-    case Shortage::kFragmented:
+    case OomDiagnosis::kFragmented:
       return "the card's free memory is fragmented";
-    case Shortage::kOtherPool:
+    case OomDiagnosis::kOtherPool:
       return "the card's free memory is kept for another pool";
-    case Shortage::kOtherStream:
+    case OomDiagnosis::kOtherStream:
       return "the card's free memory is kept for another stream";
-    case Shortage::kWaiting:
+    case OomDiagnosis::kWaiting:
       return "the card's free memory is waiting on record_stream";
-    case Shortage::kFull:
+    case OomDiagnosis::kFull:
       break;
   }
   return "the card is full";
 }
 
-void AddSummary(const RefusedOnCard& oom, Shortage shortage, OomLines& lines) {
-  const format::RefusedRequest& figures = oom.figures;
+void AddSummary(const RefusedOnCard& oom, OomDiagnosis diagnosis, OomLines& lines) {
+  const format::CardFigures& figures = oom.figures;
   const format::Unmapped unmapped = UnmappedBytes(oom.device);
   const std::int64_t tensors = figures.live - unmapped.tensor_bytes;
-  lines.Add("memtrace: ", Headline(shortage), ": tensors ", Bytes(tensors), ", cached ", Bytes(figures.cached()),
+  lines.Add("memtrace: ", Headline(diagnosis), ": tensors ", Bytes(tensors), ", cached ", Bytes(figures.cached()),
             ", other libraries ", Bytes(oom.card.foreign));
   if (figures.device_free >= 0) {
     const std::int64_t rest = figures.capacity - figures.device_free - tensors - figures.cached() - oom.card.foreign;
@@ -151,13 +151,13 @@ void AddFragments(RefusedOnCard& oom, OomLines& lines) {
 }  // namespace
 
 OomLines DescribeRefusal(RefusedOnCard& oom) {
-  const Shortage shortage = format::ShortageOf(oom.figures);
+  const OomDiagnosis diagnosis = format::DiagnoseOom(oom.figures);
   OomLines lines;
-  AddSummary(oom, shortage, lines);
+  AddSummary(oom, diagnosis, lines);
   if (!HasSegments() || oom.card.reserved != oom.figures.reserved) return lines;
-  const Shortage in_cache = shortage == Shortage::kCapped ? format::ShortageInCache(oom.figures, 0) : shortage;
-  if (in_cache == Shortage::kOtherPool) AddOtherPools(oom, lines);
-  if (in_cache == Shortage::kFragmented || in_cache == Shortage::kOtherStream) AddFragments(oom, lines);
+  const OomDiagnosis in_cache = diagnosis == OomDiagnosis::kCapped ? format::DiagnoseCache(oom.figures, 0) : diagnosis;
+  if (in_cache == OomDiagnosis::kOtherPool) AddOtherPools(oom, lines);
+  if (in_cache == OomDiagnosis::kFragmented || in_cache == OomDiagnosis::kOtherStream) AddFragments(oom, lines);
   return lines;
 }
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cuda/contents.h"
+#include "format/oom_diagnosis.h"
 #include "format/pools.h"
-#include "format/shortage.h"
 #include "shim/base/text.h"
 
 namespace memtrace::cuda {
@@ -12,7 +12,7 @@ struct RefusedOnCard {
   int device = 0;
   Contents card{};
   format::Placement placement{};
-  format::RefusedRequest figures{};
+  format::CardFigures figures{};
 };
 
 using OomLines = shim::Text<2048>;

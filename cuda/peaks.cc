@@ -6,7 +6,7 @@
 #include "cuda/cards.h"
 #include "cuda/route.h"
 #include "cuda/waiting.h"
-#include "format/shortage.h"
+#include "format/oom_diagnosis.h"
 #include "shim/base/system.h"
 #include "shim/base/text.h"
 #include "shim/core/record.h"

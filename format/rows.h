@@ -73,8 +73,6 @@ struct RowLayout {
 inline constexpr int kFirstSkippableRow = 40;
 inline constexpr int kRowNumberLimit = 100;  // the writer spells two digits
 
-inline constexpr Row kPlacementRow{60};
-
 inline constexpr auto kRows = [] {
   using enum RowSection;
   using enum FieldType;
@@ -122,7 +120,7 @@ inline constexpr auto kRows = [] {
       {Row::kDevice, "card", kDefinition, {device, text("uuid"), text("name"), figure("capacity")}},
       {Row::kFact, "fact", kDefinition, {text("name"), {"value", kIntegerOrText}}},
       {Row::kProblem, "problem", kDefinition, {"severity", text("sentence")}},
-      {kPlacementRow, "placement", kDefinition,
+      {Row::kPlacement, "placement", kDefinition,
        {"context", "stream", "pool_first", "pool_second", "pool_kind", "pool_stack"}},
 
       {Row::kTotals, "totals", kPreamble,

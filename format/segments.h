@@ -1,5 +1,5 @@
-// What a card's segments and blocks mean at an OOM. The library's lines on stderr and the report must agree, so both
-// use this. Nothing here allocates.
+// Where a card's segments have free bytes, and which blocks pin them. The library's lines on stderr and the report must
+// agree, so both use this. Nothing here allocates.
 #pragma once
 
 #include <algorithm>
@@ -16,33 +16,6 @@ inline constexpr std::string_view kNativeBackend = "native";
 inline constexpr std::string_view kAsyncBackend = "cudaMallocAsync";
 inline constexpr std::string_view kUncachedBackend = "uncached";
 inline constexpr std::string_view kPluggableBackend = "pluggable";
-
-// Bytes on a card at an OOM. -1: not known.
-struct CardFigures {
-  std::int64_t requested = 0;
-  std::int64_t live = 0;
-  std::int64_t reserved = -1;
-  std::int64_t device_free = -1;
-  std::int64_t capacity = -1;
-
-  [[nodiscard]] constexpr std::int64_t cached() const { return std::max<std::int64_t>(reserved - live, 0); }
-};
-
-enum class OomDiagnosis : std::uint8_t {
-  kFull,        // the free bytes, all taken together, were too few
-  kFragmented,  // they were enough, but not in one piece
-  kCapped,      // the card had room, so a limit on the process refused the request
-};
-
-constexpr OomDiagnosis DiagnoseOom(const CardFigures& card) {
-  // The allocator rounds a request up by less than this when it asks the driver for a segment.
-  constexpr std::int64_t kRounding = std::int64_t{20} << 20;
-  if (card.device_free - kRounding >= card.requested) return OomDiagnosis::kCapped;
-  // A full card always has some scraps, and they can add up to a small request. Joining them would gain nothing.
-  const bool worth_joining = card.cached() > 0 && card.cached() >= card.reserved / 100;
-  const bool enough = card.cached() >= card.requested - std::max<std::int64_t>(card.device_free, 0);
-  return worth_joining && enough ? OomDiagnosis::kFragmented : OomDiagnosis::kFull;
-}
 
 // A segment, a page of an expandable segment, or a live block.
 struct Extent {

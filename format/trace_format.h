@@ -57,6 +57,7 @@ enum class Row : std::uint8_t {
   kDevice = 26,
   kFact = 27,
   kProblem = 28,
+  kPlacement = 60,
   // The opening.
   kTotals = 30,
   kLive = 31,

@@ -9,6 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/numbers.h"
+
 namespace memtrace {
 namespace {
 
@@ -46,14 +48,37 @@ std::vector<ForeignUsage> SumByLibrary(std::vector<LabelledBlock> blocks, const 
   return usages;
 }
 
+std::optional<std::int64_t> FactOfCard(const ProcessState& state, std::string_view name, int device) {
+  const auto fact = state.facts.find(std::string(name) + std::to_string(device));
+  std::int64_t bytes = 0;
+  if (fact == state.facts.end() || !absl::SimpleAtoi(fact->second, &bytes) || bytes < 0) return std::nullopt;
+  return bytes;
+}
+
+AllocatorSettings SettingsOf(const ProcessState& state) {
+  const auto fact = state.facts.find(std::string(format::kAllocatorSettingsFact));
+  const std::size_t equals = fact != state.facts.end() ? fact->second.find('=') : std::string::npos;
+  if (equals == std::string::npos) return {};
+  return {fact->second.substr(0, equals), fact->second.substr(equals + 1)};
+}
+
 }  // namespace
 
 void Cards::OnPreamble(const Preamble& preamble) {
-  for (std::uint32_t device = 0; preamble.replaces_blocks && device < cards_.size(); ++device)
-    cards_[device].used.reset();
+  if (!preamble.replaces_blocks) return;
+  for (std::uint32_t device = 0; device < cards_.size(); ++device) cards_[device].used.reset();
+  pools_.Recount();
+}
+
+void Cards::OnShutdown() {
+  for (std::uint32_t device = 0; device < cards_.size(); ++device) {
+    cards_[device].final_tensors = Live(static_cast<int>(device), Gauge::kTensors);
+  }
 }
 
 void Cards::Allocated(const Block& block) {
+  pools_.Add(block);
+  cards_[block.device].final_tensors.reset();
   if (block.is_tensor() && Live(block.device, Gauge::kTensors) <= Live(block.device, Gauge::kReserved)) {
     ConsiderBreakdown(block.device);
   } else {
@@ -62,12 +87,16 @@ void Cards::Allocated(const Block& block) {
 }
 
 void Cards::Freed(const Block& block) {
-  if (!block.is_tensor() || Live(block.device, Gauge::kReserved) == 0) cards_[block.device].used.reset();
+  pools_.Remove(block);
+  if (block.is_tensor() && Live(block.device, Gauge::kReserved) != 0) return;
+  cards_[block.device].used.reset();
+  if (block.kind != format::Kind::kForeign) cards_[block.device].final_tensors.reset();
 }
 
-void Cards::OnDeviceMemory(int device, std::int64_t used) {
+void Cards::OnDeviceMemory(int device, std::int64_t used, format::Unmapped unmapped) {
   if (device == format::kCpuDevice) return;
   cards_[device].used = used;
+  cards_[device].unmapped = unmapped;
   ConsiderBreakdown(device);
 }
 
@@ -85,10 +114,12 @@ void Cards::OnOom(const OomEvent& oom) {
 }
 
 std::optional<CardBreakdown> Cards::BreakdownNow(int device) {
-  const std::optional<std::int64_t> used = cards_[device].used;
-  if (!used) return std::nullopt;
-  CardBreakdown parts{state_.now.time, *used, Live(device, Gauge::kTensors)};
-  parts.cached = std::max<std::int64_t>(Live(device, Gauge::kReserved) - parts.tensors, 0);
+  const Card& card = cards_[device];
+  if (!card.used) return std::nullopt;
+  const std::int64_t tensors = card.final_tensors.value_or(Live(device, Gauge::kTensors));
+  CardBreakdown parts{state_.now.time, *card.used, std::max<std::int64_t>(tensors - card.unmapped.tensor_bytes, 0)};
+  parts.unmapped = card.unmapped.bytes;
+  parts.cached = std::max<std::int64_t>(Live(device, Gauge::kReserved) - parts.unmapped - parts.tensors, 0);
   parts.foreign = Live(device, Gauge::kForeign);
   parts.unexplained = parts.used - parts.tensors - parts.cached - parts.foreign;
   return parts;
@@ -103,8 +134,12 @@ void Cards::ConsiderBreakdown(int device) {
 
 CardUsage Cards::UsageOf(int device, Sites& sites) const {
   CardUsage usage{.breakdown = cards_.Get(device).fullest,
-                  .foreign = SumByLibrary(moments_.AtPeak(device, Gauge::kForeign).blocks, state_, sites)};
+                  .foreign = SumByLibrary(moments_.AtPeak(device, Gauge::kForeign).blocks, state_, sites),
+                  .pools = pools_.Of(device, sites),
+                  .waiting_at_peak = FactOfCard(state_, format::kWaitingAtPeakFact, device).value_or(0)};
   const Level& level = state_.level(device, Gauge::kTensors);
+  const std::optional<std::int64_t> real_peak = FactOfCard(state_, format::kPeakOutsideRestoresFact, device);
+  if (real_peak && *real_peak < level.peak) usage.peak_outside_restores = real_peak;
   if (!UsesNativeAllocator(state_.facts) || level.seen_peak != level.peak || level.peak == 0) return usage;
   if (const auto layout =
           LayoutOf(state_, moments_.SegmentsAtTensorPeak(device), moments_.AtPeak(device, Gauge::kTensors))) {
@@ -114,13 +149,17 @@ CardUsage Cards::UsageOf(int device, Sites& sites) const {
 }
 
 CardOom Cards::Describe(const OomEvent& oom, Sites& sites) const {
-  CardOom card{.figures = {oom.requested, oom.live, oom.reserved, oom.device_free},
-               .native_allocator = UsesNativeAllocator(state_.facts)};
+  const format::Placement& placement = state_.context(oom.context).placement;
+  CardOom card{.figures = {oom.requested, oom.live, oom.reserved, oom.device_free, -1, oom.refusal},
+               .native_allocator = UsesNativeAllocator(state_.facts),
+               .for_private_pool = placement.pool_kind != format::PoolKind::kOrdinary,
+               .settings = SettingsOf(state_)};
   if (const auto known = state_.cards.find(oom.device); known != state_.cards.end())
     card.figures.capacity = known->second.capacity;
   if (const auto kept = ooms_.find(oom.ordinal); kept != ooms_.end()) {
     card.breakdown = kept->second.breakdown;
-    if (card.native_allocator && kept->second.layout) card.map = MapSegments(*kept->second.layout, sites);
+    if (card.native_allocator && kept->second.layout)
+      card.map = MapSegments(*kept->second.layout, sites, placement.pool);
   }
   return card;
 }

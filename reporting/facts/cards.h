@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "reporting/facts/moments.h"
+#include "reporting/facts/pools.h"
 #include "reporting/facts/segment_map.h"
 #include "reporting/model/card.h"
 #include "reporting/replay/observer.h"
@@ -14,7 +15,7 @@ namespace memtrace {
 
 class Cards final : public Observer {
  public:
-  Cards(const ProcessState& state, const Moments& moments) : state_(state), moments_(moments) {}
+  Cards(const ProcessState& state, const Moments& moments) : state_(state), moments_(moments), pools_(state) {}
 
   void OnPreamble(const Preamble& preamble) override;
   void OnAlloc(const Block& block) override {
@@ -23,8 +24,9 @@ class Cards final : public Observer {
   void OnFree(const Block& block) override {
     if (block.device != format::kCpuDevice) Freed(block);
   }
-  void OnDeviceMemory(int device, std::int64_t used) override;
+  void OnDeviceMemory(int device, std::int64_t used, format::Unmapped unmapped) override;
   void OnOom(const OomEvent& oom) override;
+  void OnShutdown() override;
 
   CardUsage UsageOf(int device, Sites& sites) const;
   // All but the verdict.
@@ -33,7 +35,10 @@ class Cards final : public Observer {
  private:
   struct Card {
     std::optional<std::int64_t> used;  // the driver's figure, until memory is next taken from it or given back
+    format::Unmapped unmapped;         // as of that figure
     std::optional<CardBreakdown> fullest;
+    // What Python had when it began to shut down, until a segment comes or goes. The last sample is taken after that.
+    std::optional<std::int64_t> final_tensors;
   };
   struct AtOom {
     ContextId context = 0;
@@ -50,6 +55,7 @@ class Cards final : public Observer {
 
   const ProcessState& state_;
   const Moments& moments_;
+  PoolPeaks pools_;
   SideTable<Card> cards_;               // by ordinal
   std::map<std::int64_t, AtOom> ooms_;  // by OomEvent::ordinal
 };

@@ -156,6 +156,9 @@ std::vector<Loop> FindLoops(CallTree& tree, const ProcessState& state, Sites& si
   // A library that loops over weights runs no steps, and nor does a comprehension that fills a list.
   const auto accept_plain = [&](const Node& head) {
     if (state.info.worker) return true;
+    // Beginning to capture a CUDA graph makes a row of small tensors, which are not steps.
+    const Frame& innermost = state.definitions.frames[state.definitions.stacks[head.stack].frame];
+    if (head.is_counter && state.definitions.files[innermost.file].ends_with("/torch/cuda/graphs.py")) return false;
     const Site& site = sites.OfStack(head.stack);
     const std::string& source = sites.SourceOf(site);
     const bool comprehension = site.function.ends_with("comp>") || site.function == "<genexpr>" ||

@@ -21,6 +21,7 @@ struct Layout {
 // Absent if there is no segment, or some blocks are known only as a sum, or lie outside the segments.
 std::optional<Layout> LayoutOf(const ProcessState& state, const Snapshot& segments, const Snapshot& blocks);
 
-SegmentMap MapSegments(Layout layout, Sites& sites);
+// `own_pool` is that of the refused request, if there is one.
+SegmentMap MapSegments(Layout layout, Sites& sites, const format::PoolId& own_pool = {});
 
 }  // namespace memtrace

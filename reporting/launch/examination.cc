@@ -169,7 +169,7 @@ class Examination {
       Add(Health::kWorks, "Python lines", "the tensor was traced to " + top.site.Label());
     } else {
       Add(Health::kBroken, "Python lines", "this Python's frames cannot be read, so reports name no line of it",
-          "Use CPython 3.9 to 3.14, in a build that is not free-threaded.");
+          "Use CPython 3.9 to 3.15, in a build that is not free-threaded.");
     }
     const auto native = [](const Location& frame) { return frame.native; };
     if (!top.stacks.empty() && std::ranges::any_of(top.stacks.front().stack().frames, native)) {

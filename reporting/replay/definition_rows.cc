@@ -68,6 +68,8 @@ bool DefinitionRows::Apply(const RawRow& raw) {
     }
     case Row::kContext:
       return DefineContext(Fields<Row::kContext>(raw));
+    case Row::kPlacement:
+      return Place(Fields<Row::kPlacement>(raw));
     case Row::kDevice: {
       const Fields<Row::kDevice> row(raw);
       if (!IsDevice(row["device"])) return false;
@@ -103,6 +105,20 @@ bool DefinitionRows::DefineContext(Fields<Row::kContext> row) {
   if (!Define(contexts_, state_.definitions.contexts, row["context"], std::move(context))) return false;
   std::int64_t& allocations = state_.context_allocations[contexts_.Find(row["context"])];
   allocations = std::max(allocations, std::min(row["count"], kMaxCount));
+  return true;
+}
+
+bool DefinitionRows::Place(Fields<Row::kPlacement> row) {
+  const ContextId context = contexts_.Find(row["context"]);
+  const StackId stack = stacks_.Find(row["pool_stack"]);
+  if (context == kAbsent || context == 0 || stack == kAbsent) return false;
+  const auto word = [](std::int64_t number) { return static_cast<std::uint64_t>(number); };
+  // A kind of pool that a later version adds is private too.
+  const auto kind = std::clamp<std::int64_t>(row["pool_kind"], 0, static_cast<int>(format::PoolKind::kMemPool));
+  state_.definitions.contexts[context].placement = {word(row["stream"]),
+                                                    {word(row["pool_first"]), word(row["pool_second"])},
+                                                    static_cast<format::PoolKind>(kind),
+                                                    stack};
   return true;
 }
 

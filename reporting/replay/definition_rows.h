@@ -26,6 +26,7 @@ class DefinitionRows {
 
  private:
   bool DefineContext(Fields<format::Row::kContext> row);
+  bool Place(Fields<format::Row::kPlacement> row);
   void LearnFact(Fields<format::Row::kFact> row);
 
   ProcessState& state_;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "format/pools.h"
 #include "format/trace_format.h"
 
 namespace memtrace {
@@ -43,11 +44,12 @@ struct StackNode {
 struct Context {
   int device = format::kCpuDevice;
   format::Kind kind = format::Kind::kOwned;
-  std::uint8_t flags = 0;  // format::kContext*
-  StackId stack = 0;       // Python frames
-  StackId native = 0;      // C++ and Python frames in call order
-  StackId origin = 0;      // in backward, the Python stack that made the node
-  std::string node;        // that node's mangled type name
+  std::uint8_t flags = 0;         // format::kContext*
+  StackId stack = 0;              // Python frames
+  StackId native = 0;             // C++ and Python frames in call order
+  StackId origin = 0;             // in backward, the Python stack that made the node
+  std::string node;               // that node's mangled type name
+  format::Placement placement{};  // of a segment or a refused request
 
   [[nodiscard]] StackId whole_stack() const { return native != 0 ? native : stack; }
   [[nodiscard]] bool in_backward() const { return (flags & format::kContextInBackward) != 0; }

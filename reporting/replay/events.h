@@ -49,6 +49,7 @@ struct OomEvent {
   std::int64_t device_free = -1;  // or -1
   std::int64_t repeats = 1;
   bool in_gap = false;  // known only from a later preamble: the live blocks are not those of that moment
+  format::Refusal refusal{};
 };
 
 // Each field may be -1.

@@ -37,7 +37,7 @@ class Observer {
 
   virtual void OnOom(const OomEvent& /*oom*/) {}
   virtual void OnMemory(const MemorySample& /*sample*/) {}
-  virtual void OnDeviceMemory(int /*device*/, std::int64_t /*used*/) {}
+  virtual void OnDeviceMemory(int /*device*/, std::int64_t /*used*/, format::Unmapped /*unmapped*/) {}
 
   virtual void OnStepMark() {}
   // A span that began in a gap has no OnRegionBegin, and one that ended in a gap no OnRegionEnd.
@@ -71,7 +71,9 @@ class Broadcast final : public Observer {
   void OnBackwardEnd() override { MEMTRACE_TO_ALL(OnBackwardEnd()); }
   void OnOom(const OomEvent& oom) override { MEMTRACE_TO_ALL(OnOom(oom)); }
   void OnMemory(const MemorySample& sample) override { MEMTRACE_TO_ALL(OnMemory(sample)); }
-  void OnDeviceMemory(int device, std::int64_t used) override { MEMTRACE_TO_ALL(OnDeviceMemory(device, used)); }
+  void OnDeviceMemory(int device, std::int64_t used, format::Unmapped unmapped) override {
+    MEMTRACE_TO_ALL(OnDeviceMemory(device, used, unmapped));
+  }
   void OnStepMark() override { MEMTRACE_TO_ALL(OnStepMark()); }
   void OnRegionBegin(const Region& region) override { MEMTRACE_TO_ALL(OnRegionBegin(region)); }
   void OnRegionPeak(const Region& region, const RegionPeak& peak) override {

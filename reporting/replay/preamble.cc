@@ -31,8 +31,10 @@ bool RowPlayer::Collect(const RawRow& raw, const format::RowLayout& layout) {
     case Row::kTotals:
     case Row::kLive:
     case Row::kLiveGroup:
-    case Row::kEarlierOom:
       std::copy_n(raw.numbers.begin(), layout.required, preamble_.rows.emplace_back().begin());
+      return true;
+    case Row::kEarlierOom:
+      preamble_.ooms.push_back(raw);
       return true;
     case Row::kCounts: {
       const Fields<Row::kCounts> row(raw);
@@ -122,9 +124,10 @@ bool RowPlayer::ApplyPreamble() {
   each(std::function([&](Fields<Row::kLive> row) { return !replace || LoadBlock(row); }));
   each(std::function([&](Fields<Row::kLiveGroup> row) { return !replace || LoadGroup(row); }));
   observer_.OnPreamble({replace, gap ? &state_.gaps.back() : nullptr, preamble.memory});
-  each(std::function([&](Fields<Row::kEarlierOom> row) {
-    return row["repeats"] > 0 && OutOfMemory(row, Before(row["age"]), row["repeats"]);
-  }));
+  for (const RawRow& raw : preamble.ooms) {
+    const Fields<Row::kEarlierOom> row(raw);
+    sound = sound && row["repeats"] > 0 && OutOfMemory(row, Before(row["age"]), row["repeats"]);
+  }
   each(std::function([&](Fields<Row::kSaved> row) { return MarkSaved(row); }));
   each(std::function([&](Fields<Row::kParameter> row) { return MarkParameter(row); }));
   return sound;

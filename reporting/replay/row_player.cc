@@ -135,8 +135,11 @@ bool RowPlayer::ApplyEvent(const RawRow& raw) {
     }
     case Row::kDeviceMemory: {
       const Fields<Row::kDeviceMemory> row(raw);
-      if (IsDevice(row["device"])) observer_.OnDeviceMemory(static_cast<int>(row["device"]), Measured(row["used"]));
-      return IsDevice(row["device"]);
+      if (!IsDevice(row["device"])) return false;
+      const format::Unmapped unmapped{OptionalBytes(row.Number("unmapped")),
+                                      OptionalBytes(row.Number("unmapped_tensors"))};
+      observer_.OnDeviceMemory(static_cast<int>(row["device"]), Measured(row["used"]), unmapped);
+      return true;
     }
     case Row::kTotals:
       return AdoptTotals(Fields<Row::kTotals>(raw));

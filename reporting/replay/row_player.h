@@ -31,7 +31,8 @@ class RowPlayer {
   struct PendingPreamble {
     std::int64_t file_index = 0;
     Counts counts;
-    std::vector<std::array<std::int64_t, format::LayoutOf(Row::kLive).size>> rows;  // totals, blocks, OOMs and marks
+    std::vector<std::array<std::int64_t, format::LayoutOf(Row::kLive).size>> rows;  // totals, blocks and marks
+    std::vector<RawRow> ooms;
     std::vector<Region> regions;
     std::vector<EarlierMemory> memory;
   };
@@ -45,15 +46,22 @@ class RowPlayer {
   // `occurred` counts this request's failures in the whole process, or is 0 for one that happens now.
   template <Row kType>
   bool OutOfMemory(Fields<kType> row, Nanos time, std::int64_t occurred) {
-    return TellOom({.time = time,
-                    .context = definitions_.FindContext(row["context"]),
-                    .requested = std::max<std::int64_t>(row["requested"], 0),
-                    .live = std::clamp<std::int64_t>(row["live"], 0, kMaxBytes),
-                    .cause = row["cause"] == 1 ? format::OomCause::kLimit : format::OomCause::kAllocator,
-                    .reserved = Measured(row["reserved"]),
-                    .device_free = Measured(row["device_free"]),
-                    .repeats = occurred,
-                    .in_gap = occurred > 0});
+    return TellOom(
+        {.time = time,
+         .context = definitions_.FindContext(row["context"]),
+         .requested = std::max<std::int64_t>(row["requested"], 0),
+         .live = std::clamp<std::int64_t>(row["live"], 0, kMaxBytes),
+         .cause = row["cause"] == 1 ? format::OomCause::kLimit : format::OomCause::kAllocator,
+         .reserved = Measured(row["reserved"]),
+         .device_free = Measured(row["device_free"]),
+         .repeats = occurred,
+         .in_gap = occurred > 0,
+         .refusal = {Measured(row.Number("driver_refused").value_or(-1)), OptionalBytes(row.Number("in_other_pools")),
+                     OptionalBytes(row.Number("on_other_streams")), OptionalBytes(row.Number("waiting")),
+                     OptionalBytes(row.Number("unmapped"))}});
+  }
+  static std::int64_t OptionalBytes(std::optional<std::int64_t> field) {
+    return std::clamp<std::int64_t>(field.value_or(0), 0, kMaxBytes);
   }
   bool PassTime(std::int64_t dt);
   // The time that is `age` microseconds before now.

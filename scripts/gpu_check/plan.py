@@ -35,6 +35,8 @@ CHECKS = [
     Check("compile-reduce-overhead", partial(training.compiled, mode="reduce-overhead"), LONG),
     Check("trainer", training.trainer, LONG),
     Check("overhead", cost.overhead, LONG),
+    Check("pool", allocators.pool),
+    Check("sleep", allocators.sleeping),
     # Rarer ways.
     Check("extension", neighbours.extension),
     Check("loader", neighbours.loader),

@@ -92,8 +92,8 @@ void Catalog::DefineSlow(Id context, Output& output) {
   if (value.placement == 0) return;
   const format::Placement placement = PlacementOf(context);
   DefineStack(placement.pool_stack, output);
-  output.Write<format::kPlacementRow>(context, placement.stream, placement.pool.first, placement.pool.second,
-                                      placement.pool_kind, placement.pool_stack);
+  output.Write<Row::kPlacement>(context, placement.stream, placement.pool.first, placement.pool.second,
+                                placement.pool_kind, placement.pool_stack);
 }
 
 void Catalog::DefineStack(Id stack, Output& output) {

@@ -26,3 +26,8 @@ def trace(folder, source, *arguments, **options):
 
 def by_line(sites, key="bytes"):
     return {usage["site"]["line"]: usage[key] for usage in sites}
+
+
+def flat_text(run, *flags):
+    """The text report without its line breaks and alignment."""
+    return " ".join(run.text(*flags).split())

@@ -1,11 +1,9 @@
 """PyTorch's CUDA build on the stand-in GPU. test_gpu_check.py runs the comparisons that are also meant for cards."""
 
 import json
-import re
 
 import pytest
 
-import fake_gpu
 import harness
 from cuda_scripts import by_line, trace
 from harness import GIB, MIB
@@ -122,74 +120,6 @@ def test_a_card_is_named_by_own_ordinal_and_known_by_uuid(mixed):
     assert mixed.printed["uuid"].endswith("01")
 
 
-def test_a_retry_that_succeeds_is_no_oom_and_a_cap_is_no_full_card(tmp_path):
-    source = """
-        empty(600)
-        kept = empty(700)
-        assert torch.cuda.memory_stats()["num_alloc_retries"] == 1
-        assert not extension.runtime_malloc(900 * MIB)
-        ctypes.CDLL(None).cudaGetLastError()
-        del kept
-        torch.cuda.set_per_process_memory_fraction(0.25)
-        torch.cuda.empty_cache()
-        with contextlib.suppress(torch.cuda.OutOfMemoryError):
-            empty(400)  # capped
-        empty(200)
-        large = empty(100)
-        small = empty(2)  # pins
-        del large
-        with contextlib.suppress(torch.cuda.OutOfMemoryError):
-            empty(150)  # in pieces
-    """
-    run = trace(tmp_path, source, memory="1GiB")
-    report = run.report()
-    verdicts = [(oom["verdict"], oom["site"]["line"]) for oom in report["ooms"]]
-    assert verdicts == [("capped", run.line("capped")), ("capped", run.line("in pieces"))]
-    assert ["expandable_segments" in oom["advice"] for oom in report["ooms"]] == [False, True]
-    assert re.search(rf"train.py:{run.line('pins')} via prelude.py:\d+ pins", run.stderr)
-    assert "this process is capped" in run.stderr
-    assert ["was refused device memory" in problem for problem in report["problems"]] == [True]
-
-
-@pytest.mark.parametrize(
-    ("way", "words", "blamed"),
-    [("full", "the card is full", "scores.append("), ("fragmented", "free memory is fragmented", "samples.append(")],
-)
-def test_the_example_is_explained_on_stderr_and_in_the_report(tmp_path, way, words, blamed):
-    script = harness.ROOT / "examples" / "gpu_oom.py"
-    (line,) = [number for number, text in enumerate(script.read_text().splitlines(), 1) if blamed in text]
-    run = fake_gpu.trace(tmp_path, script, way, memory="2GiB", status=1)
-    ours = "\n".join(text for text in run.stderr.splitlines() if text.startswith("memtrace:"))
-    assert words in ours
-    assert f"gpu_oom.py:{line}" in ours
-    (oom,) = run.report()["ooms"]
-    assert oom["verdict"] == way
-    assert f"gpu_oom.py:{line}" in oom["advice"]
-    assert oom["advice"] in " ".join(run.text().split())
-    assert ("expandable_segments:True" in oom["advice"]) == (way == "fragmented")
-
-
-def test_pages_of_expandable_segments_can_be_pinned_too(tmp_path):
-    source = """
-        large, small = [], []
-        for _ in range(20):
-            large.append(empty(38))
-            small.append(empty(2))  # pins
-        large.clear()
-        with contextlib.suppress(torch.cuda.OutOfMemoryError):
-            empty(700)
-        print(json.dumps([len(torch.cuda.memory_snapshot()), torch.cuda.memory_reserved()]))
-    """
-    run = trace(tmp_path, source, memory="1GiB", env={"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"})
-    (oom,) = run.report()["ooms"]
-    assert oom["verdict"] == "fragmented"
-    assert [oom["segments"]["count"], oom["segments"]["reserved_bytes"]] == run.printed
-    assert by_line(oom["segments"]["pinning_sites"], "pinned_free_bytes") == {
-        run.line("pins"): run.printed[1] - 40 * MIB
-    }
-    assert "expandable_segments:True" not in oom["advice"]
-
-
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
     """Traces a job that keeps `mib` MiB, on the card with that number."""
@@ -245,24 +175,3 @@ def test_host_totals_add_up_the_processes_on_each_card(tmp_path):
         process["devices"]["cuda:0"]["peak_bytes"] for process in report["processes"] if "cuda:0" in process["devices"]
     ]
     assert sorted(own) == [20 * MIB, 30 * MIB, 40 * MIB]
-
-
-def test_a_run_far_past_the_size_cap_keeps_its_totals_and_the_layout_at_its_oom(tmp_path):
-    source = """
-        empty(600)
-        large = empty(300)
-        small = empty(2)  # pins
-        del large
-        for _ in range(100_000):
-            empty(1)
-        with contextlib.suppress(torch.cuda.OutOfMemoryError):
-            empty(500)
-        print(json.dumps(torch.cuda.memory_stats()))
-    """
-    run = trace(tmp_path, source, memory="1GiB", env={"MEMTRACE_MAX_SIZE": "1MiB"})
-    assert len(run.rows(1)) < 50_000
-    report, stats = run.report(), run.printed
-    card, (oom,) = report["devices"]["cuda:0"], report["ooms"]
-    assert card["allocations"] == stats["allocation.all.allocated"]
-    assert card["reserved_peak_bytes"] == stats["reserved_bytes.all.peak"]
-    assert by_line(oom["segments"]["pinning_sites"], "pinned_free_bytes") == {run.line("pins"): 598 * MIB}

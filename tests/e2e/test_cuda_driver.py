@@ -2,6 +2,7 @@
 
 import pytest
 
+import harness
 from cuda_scripts import by_line, trace
 from harness import MIB
 
@@ -9,8 +10,12 @@ STRICT = {"FAKE_GPU_STRICT_CAPTURE": "1"}
 CAPTURE = """
         def captured(work, **options):
             graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, **options):
-                graph.result = work()
+            with torch.cuda.stream(torch.cuda.Stream()):
+                graph.capture_begin(**options)
+                try:
+                    graph.result = work()
+                finally:
+                    graph.capture_end()
             return graph
 """
 
@@ -74,12 +79,15 @@ def test_the_async_backend_counts_the_memory_of_graphs(tmp_path):
     source = f"""{CAPTURE}
         kept = empty(64)
         captured(lambda: empty(200)).replay()
-        print(torch.cuda.max_memory_reserved())
+        used = torch.cuda.get_device_properties(0).total_memory - torch.cuda.mem_get_info()[0]
+        print(json.dumps([used, torch.cuda.max_memory_reserved()]))
     """
     run = trace(tmp_path, source, env={**STRICT, "PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"})
     card = run.report()["devices"]["cuda:0"]
-    assert card["reserved_peak_bytes"] == run.printed >= 264 * MIB
-    assert (card["card_memory"]["used_bytes"], card["card_memory"]["unexplained_bytes"]) == (run.printed, 0)
+    used, reserved = run.printed
+    assert card["reserved_peak_bytes"] == used >= 264 * MIB
+    assert reserved == used or harness.versions()["torch"] < (2, 16), "older releases leave graphs out"
+    assert (card["card_memory"]["used_bytes"], card["card_memory"]["unexplained_bytes"]) == (used, 0)
 
 
 def test_the_drivers_own_growth_is_seen_though_no_segment_follows_it(tmp_path):
@@ -94,8 +102,10 @@ def test_the_drivers_own_growth_is_seen_though_no_segment_follows_it(tmp_path):
         grown(10, lambda: (time.sleep(0.15), empty(100)))
         grown(20, torch.cuda.mem_get_info)
         grown(30, torch.cuda.empty_cache)
+        kept = empty(1)
         extension.driver_malloc(140 * MIB)
     """
     run = trace(tmp_path, source, env={"MEMTRACE_CUPTI": "0"})
-    assert [row[3] // MIB for row in run.rows(18)] == [100, 110, 120, 130, 140]
-    assert run.report()["devices"]["cuda:0"]["card_memory"]["used_bytes"] == 140 * MIB
+    assert [row[3] // MIB for row in run.rows(18)] == [100, 110, 120, 130, 2, 142]
+    parts = run.report()["devices"]["cuda:0"]["card_memory"]
+    assert (parts["used_bytes"], parts["tensor_bytes"]) == (142 * MIB, 1 * MIB)

@@ -1,11 +1,17 @@
 """Private pools, streams and sleeping engines, on the stand-in GPU."""
 
+import json
+import pickle
+
+import jsonschema
 import pytest
 
-from cuda_scripts import trace
+import harness
+from cuda_scripts import by_line, flat_text, trace
 from harness import MIB
 
-OOM_ROW, FACT_ROW, PLACEMENT_ROW = 10, 27, 60
+ALLOCATION_ROW, FREE_ROW, OOM_ROW, CONTEXT_ROW, PLACEMENT_ROW = 1, 2, 10, 25, 60
+SEGMENT_KIND = 5
 
 
 @pytest.fixture(scope="module")
@@ -75,18 +81,92 @@ def refusals(once):
 def test_each_segments_pool_and_stream_are_those_of_the_snapshot(refusals):
     placements, segment_contexts, live, at_ooms = {}, set(), {}, []
     for kind, *fields in refusals.rows():
-        if kind == 25 and fields[2] == 5:
+        if kind == CONTEXT_ROW and fields[2] == SEGMENT_KIND:
             segment_contexts.add(fields[0])
         elif kind == PLACEMENT_ROW:
             placements[fields[0]] = fields[1:4]
-        elif kind == 1 and fields[3] in segment_contexts:
+        elif kind == ALLOCATION_ROW and fields[3] in segment_contexts:
             live[fields[1]] = [fields[4], *placements.get(fields[3], [0, 0, 0])]
-        elif kind == 2:
+        elif kind == FREE_ROW:
             live.pop(fields[1], None)
         elif kind == OOM_ROW:
             at_ooms.append(sorted(live.values()))
     assert at_ooms == [sorted(segments) for segments in refusals.printed.values()]
     assert len(at_ooms) == 5
+
+
+@pytest.fixture(scope="module")
+def ooms(refusals):
+    return dict(zip(refusals.printed, refusals.report()["ooms"]))
+
+
+@pytest.mark.parametrize(
+    ("way", "verdict", "part", "advice"),
+    [
+        ("graph", "other_pool", "other_pool_bytes", "Delete the CUDA graph captured at train.py"),
+        ("mempool", "other_pool", "other_pool_bytes", "Delete the MemPool made at train.py"),
+        ("stream", "other_stream", "other_stream_bytes", "Allocate on one stream"),
+        ("waiting", "record_stream", "waiting_bytes", "wait_stream in place of record_stream"),
+        ("capturing", "other_pool", "other_pool_bytes", "empty_cache() just before the capture"),
+    ],
+)
+def test_free_bytes_that_a_request_cannot_use_are_not_called_fragmentation(ooms, way, verdict, part, advice):
+    oom = ooms[way]
+    assert oom["verdict"] == verdict
+    # The rest of a small segment or two can come on top.
+    assert 1500 * MIB <= oom["cached"][part] <= 1520 * MIB
+    assert oom["cached"]["usable_bytes"] == 0
+    assert sum(oom["cached"].values()) == oom["reserved_bytes"] - oom["live_bytes"]
+    assert advice in oom["advice"]
+    assert "fragment" not in oom["explanation"] and "expandable_segments" not in oom["advice"]
+
+
+def test_a_pool_is_shown_with_the_line_that_made_it_and_what_it_holds(refusals, ooms):
+    (pool,) = ooms["graph"]["segments"]["pools"]
+    assert (pool["kind"], pool["site"]["line"]) == ("graph", refusals.line("captures"))
+    assert (pool["reserved_bytes"], pool["free_bytes"]) == (1520 * MIB, 1518 * MIB)
+    assert by_line(pool["sites"]) == {refusals.line("result"): 2 * MIB}
+    assert refusals.line("result") not in by_line(ooms["graph"]["segments"]["pinning_sites"])
+    peaks = {
+        pool["site"]["line"]: (pool["kind"], pool["reserved_peak_bytes"], pool["peak_bytes"])
+        for pool in refusals.report()["devices"]["cuda:0"]["pools"]
+    }
+    assert peaks[refusals.line("captures")] == ("graph", 1520 * MIB, 1502 * MIB)
+    assert peaks[refusals.line("makes the pool")] == ("mempool", 1500 * MIB, 1500 * MIB)
+    row = f"1.48 GiB (1.48 GiB free) for the CUDA graph captured at train.py:{refusals.line('captures')}"
+    assert row in flat_text(refusals, "--top", "10")
+
+
+def test_each_streams_cache_is_listed(refusals, ooms):
+    ((_, stream, _, _),) = refusals.printed["stream"]
+    assert ooms["stream"]["segments"]["streams"] == [
+        {"stream": stream, "reserved_bytes": 1502 * MIB, "free_bytes": 1500 * MIB}
+    ]
+
+
+def test_a_report_with_pools_fits_the_schema_and_an_exported_snapshot_has_them(refusals, tmp_path):
+    jsonschema.validate(refusals.report(), json.loads((harness.ROOT / "docs/schemas/report.schema.json").read_text()))
+    harness.memtrace("export", refusals.out, "--format", "snapshot", "--at", "oom", "-o", tmp_path / "oom.pickle")
+    segments = pickle.loads((tmp_path / "oom.pickle").read_bytes())["segments"]
+    exported = [[each["address"], each["stream"], *each["segment_pool_id"]] for each in segments if not each["device"]]
+    assert sorted(exported) == sorted(refusals.printed["capturing"])
+
+
+def test_the_verdict_outlasts_the_size_cap(tmp_path):
+    source = """
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):  # captures
+            empty(700)
+        for mib in range(400, 405):
+            with contextlib.suppress(torch.cuda.OutOfMemoryError):
+                empty(mib)
+            for _ in range(20_000):
+                empty(1)
+    """
+    report = trace(tmp_path, source, memory="1GiB", env={"MEMTRACE_MAX_SIZE": "1MiB"}).report()
+    assert [oom["verdict"] for oom in report["ooms"]] == ["other_pool"] * 5
+    assert None in [oom["segments"] for oom in report["ooms"]], "the cap dropped at least one OOM's events"
+    assert [pool["reserved_peak_bytes"] for pool in report["devices"]["cuda:0"]["pools"]] == [700 * MIB]
 
 
 def test_stderr_names_the_pool_and_the_line_that_made_it(refusals):
@@ -123,7 +203,27 @@ def test_an_engine_that_sleeps_and_wakes_is_counted_once(engine):
     card = engine.report()["devices"]["cuda:0"]
     assert card["reserved_peak_bytes"] == engine.printed["reserved_bytes.all.peak"] == 2200 * MIB
     assert card["foreign_sites"] == []
-    assert card["card_memory"]["unexplained_bytes"] == 300 * MIB
+    assert card["card_memory"] == {
+        "used_bytes": 2000 * MIB,
+        "tensor_bytes": 1600 * MIB,
+        "cached_bytes": 100 * MIB,
+        "foreign_bytes": 0,
+        "unexplained_bytes": 300 * MIB,
+    }
+
+
+def test_what_is_asleep_is_not_counted_on_the_card(engine):
+    (oom,) = engine.report()["ooms"]
+    assert oom["verdict"] == "full"
+    assert oom["card_memory"] == {
+        "used_bytes": 1500 * MIB,
+        "tensor_bytes": 1200 * MIB,
+        "cached_bytes": 0,
+        "foreign_bytes": 0,
+        "unexplained_bytes": 300 * MIB,
+        "unmapped_bytes": 1000 * MIB,
+    }
+    assert "Another 1000 MiB that PyTorch counts as reserved was unmapped" in flat_text(engine)
     assert "tensors 1.17 GiB, cached 0 B, other libraries 0 B, context and other processes 300 MiB" in engine.stderr
 
 
@@ -143,6 +243,30 @@ def restored(once):
     return once("cuda-restored", lambda folder: trace(folder, source))
 
 
-def test_restoring_a_pool_raises_the_peak_as_it_does_pytorchs(restored):
-    assert restored.report()["devices"]["cuda:0"]["peak_bytes"] == restored.printed["after"] >= 790 * MIB
-    assert [FACT_ROW, "peak_outside_restores:0", restored.printed["before"]] in restored.rows(FACT_ROW)
+def test_a_peak_that_comes_from_restoring_a_pool_is_kept_and_explained(restored):
+    card = restored.report()["devices"]["cuda:0"]
+    assert card["peak_bytes"] == restored.printed["after"] >= 790 * MIB
+    assert card["peak_outside_restores_bytes"] == restored.printed["before"]
+    assert "Tensors never took more than 400 MiB. The peak of 790 MiB" in flat_text(restored)
+
+
+def test_the_tensors_that_begin_a_capture_are_neither_steps_nor_a_leak(restored):
+    assert (restored.report()["steps"], restored.report()["findings"]) == (0, [])
+
+
+def test_blocks_that_wait_on_record_stream_at_the_peak_are_reported(tmp_path):
+    """Events complete at once on the stand-in, so a block waits only while a graph is captured."""
+    source = """
+        other = torch.cuda.Stream()
+        empty(70).record_stream(other)
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            empty(50).record_stream(other)
+            empty(30).record_stream(torch.cuda.current_stream())
+            kept = empty(100)
+            stats = torch.cuda.memory_stats()
+        print(stats["active_bytes.all.current"] - stats["allocated_bytes.all.current"])
+    """
+    run = trace(tmp_path, source)
+    card = run.report()["devices"]["cuda:0"]
+    assert card["peak_waiting_bytes"] == run.printed == 50 * MIB
+    assert card["peak_outside_restores_bytes"] is None

@@ -5,6 +5,7 @@
 #include <random>
 #include <vector>
 
+#include "format/oom_diagnosis.h"
 #include "format/segments.h"
 #include "reporting/wording/ooms.h"
 #include "tests/reporting/trace_builder.h"
@@ -31,6 +32,25 @@ TEST(Verdict, ScrapsOnAFullCardAreNotFragmentation) {
   EXPECT_EQ(format::DiagnoseOom({2 * kMiB, 79'950 * kMiB, 80'000 * kMiB, kMiB}), OomDiagnosis::kFull);
   // The request would fit, but the 20 MiB segment for it would not.
   EXPECT_EQ(format::DiagnoseOom({2 * kMiB, 1000 * kMiB, 1000 * kMiB, 10 * kMiB}), OomDiagnosis::kFull);
+}
+
+TEST(Verdict, NamesWhatKeptMostOfTheFreeBytesFromTheRequest) {
+  const auto with = [](format::Refusal refusal) {
+    return format::DiagnoseOom({500 * kMiB, 100 * kMiB, 1000 * kMiB, 0, -1, refusal});
+  };
+  EXPECT_EQ(with({.in_other_pools = 300 * kMiB}), OomDiagnosis::kFragmented);
+  EXPECT_EQ(with({.in_other_pools = 401 * kMiB}), OomDiagnosis::kOtherPool);
+  EXPECT_EQ(with({.in_other_pools = 300 * kMiB, .on_other_streams = 400 * kMiB}), OomDiagnosis::kOtherStream);
+  EXPECT_EQ(with({.waiting = 800 * kMiB}), OomDiagnosis::kWaiting);
+  EXPECT_EQ(with({.unmapped = 401 * kMiB}), OomDiagnosis::kFull);
+}
+
+TEST(Verdict, ARequestThatTheDriverRefusedWasNotCapped) {
+  const auto with = [](std::int64_t refused) {
+    return format::DiagnoseOom({4 * kMiB, 1848 * kMiB, 1848 * kMiB, 200 * kMiB, -1, {.driver_refused = refused}});
+  };
+  EXPECT_EQ(with(256 * kMiB), OomDiagnosis::kFull);
+  EXPECT_EQ(with(0), OomDiagnosis::kCapped);
 }
 
 // The same figures from a map of every byte.

@@ -30,6 +30,8 @@ class FrameWriter {
  public:
   FrameWriter(Pickle& pickle, Sites& sites) : pickle_(pickle), sites_(sites) {}
 
+  [[nodiscard]] const Definitions& definitions() const { return sites_.definitions(); }
+
   void Write(ContextId id) {
     pickle_.Text("frames");
     if (lists_[id] != 0) return pickle_.Repeat(lists_[id]);
@@ -167,6 +169,7 @@ class DeviceTrace final : public WindowVisitor {
 // `blocks` lie inside `segment`. With the free ones between them they tile it.
 void WriteSegment(const Extent& segment, std::span<const Extent> blocks, std::int64_t index, Pickle& pickle,
                   FrameWriter& frames) {
+  const format::Placement& placement = frames.definitions().contexts[segment.context].placement;
   std::int64_t allocated = 0;
   for (const Extent& block : blocks) allocated += block.size;
   pickle.BeginDict();
@@ -174,12 +177,12 @@ void WriteSegment(const Extent& segment, std::span<const Extent> blocks, std::in
   pickle.Entry("address", segment.address);
   pickle.Entry("total_size", segment.size);
   for (const char* key : {"allocated_size", "active_size", "requested_size"}) pickle.Entry(key, allocated);
-  pickle.Entry("stream", 0);
+  pickle.Entry("stream", static_cast<std::int64_t>(placement.stream));
   pickle.Entry("segment_type", segment.size <= kSmallSegment ? "small" : "large");
   pickle.Text("segment_pool_id");
   pickle.BeginList();
-  for (int i = 0; i < 2; ++i) {
-    pickle.Integer(0);
+  for (const std::uint64_t part : {placement.pool.first, placement.pool.second}) {
+    pickle.Integer(static_cast<std::int64_t>(part));
     pickle.Append();
   }
   frames.Write(segment.context);

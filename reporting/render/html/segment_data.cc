@@ -5,6 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "reporting/wording/cards.h"
+
 namespace memtrace {
 namespace {
 
@@ -18,12 +20,6 @@ struct Piece {
   int site = -1;  // -1 for several
   std::int64_t count = 1;
 };
-
-std::int64_t UsedBytes(const Segment& segment) {
-  std::int64_t used = 0;
-  for (const SegmentBlock& block : segment.blocks) used += block.size;
-  return used;
-}
 
 // Neighbours are joined while together they take less than a pixel.
 std::vector<Piece> Pieces(const Segment& segment, const SegmentMap& map, std::int64_t pixel, Catalog& catalog) {
@@ -46,7 +42,7 @@ Json SegmentMapData(const SegmentMap& map, std::size_t most_pieces, Catalog& cat
   std::vector<std::pair<std::int64_t, const Segment*>> by_free;
   std::int64_t widest = 0;
   for (const Segment& segment : map.segments) {
-    by_free.emplace_back(segment.size - UsedBytes(segment), &segment);
+    by_free.emplace_back(segment.free_bytes(), &segment);
     widest = std::max(widest, segment.size);
   }
   std::stable_sort(by_free.begin(), by_free.end(), [](const auto& a, const auto& b) {
@@ -62,12 +58,18 @@ Json SegmentMapData(const SegmentMap& map, std::size_t most_pieces, Catalog& cat
     }
     drawn += blocks.size() + 1;
     segments.push_back({{"bytes", segment->size}, {"free", free}, {"blocks", std::move(blocks)}});
+    if (segment->pool) segments.back()["pool"] = *segment->pool;
+    if (segment->stream != 0) segments.back()["stream"] = segment->stream;
   }
-  return {{"segments", std::move(segments)},
-          {"count", map.segments.size()},
-          {"reserved", map.reserved_bytes},
-          {"free", map.free_bytes},
-          {"largest_free", map.largest_free_bytes}};
+  Json pools = Json::array();
+  for (const PoolUsage& pool : map.pools) {
+    pools.push_back({{"origin", PoolOrigin(pool.kind, pool.count)},
+                     {"site", catalog.SiteIndex(pool.site)},
+                     {"reserved", pool.reserved_bytes},
+                     {"free", pool.free_bytes}});
+  }
+  return {{"segments", std::move(segments)}, {"pools", std::move(pools)}, {"count", map.segments.size()},
+          {"reserved", map.reserved_bytes},  {"free", map.free_bytes},    {"largest_free", map.largest_free_bytes}};
 }
 
 }  // namespace memtrace

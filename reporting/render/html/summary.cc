@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "reporting/util/text.h"
+#include "reporting/wording/cards.h"
 #include "reporting/wording/dry_run.h"
 #include "reporting/wording/findings.h"
 #include "reporting/wording/ooms.h"
@@ -44,8 +45,11 @@ std::vector<Statement> Statements(const Report& report) {
   }
   std::stable_sort(devices.begin(), devices.end(),
                    [](const auto* a, const auto* b) { return a->peak.bytes > b->peak.bytes; });
-  for (const DeviceUsage* device : devices)
-    statements.push_back({"device", PeakSentence(*device), &device->peak.sites.front().site});
+  for (const DeviceUsage* device : devices) {
+    const std::string note = ExplainPeak(*device);
+    statements.push_back(
+        {"device", PeakSentence(*device) + (note.empty() ? "" : " " + note), &device->peak.sites.front().site});
+  }
   return statements;
 }
 

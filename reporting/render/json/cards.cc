@@ -9,6 +9,32 @@
 namespace memtrace {
 namespace {
 
+Json PoolsToJson(const SegmentMap& map) {
+  Json pools = Json::array();
+  for (const PoolUsage& pool : map.pools) {
+    Json sites = Json::array();
+    for (const PoolTenant& tenant : pool.tenants) {
+      sites.push_back({{"site", SiteToJson(tenant.site)}, {"bytes", tenant.bytes}, {"count", tenant.count}});
+    }
+    pools.push_back({{"kind", NameIn(kPoolKindNames, pool.kind)},
+                     {"site", SiteToJson(pool.site)},
+                     {"count", pool.count},
+                     {"reserved_bytes", pool.reserved_bytes},
+                     {"free_bytes", pool.free_bytes},
+                     {"sites", std::move(sites)}});
+  }
+  return pools;
+}
+
+Json StreamsToJson(const SegmentMap& map) {
+  Json streams = Json::array();
+  for (const StreamCache& cache : map.streams) {
+    streams.push_back(
+        {{"stream", cache.stream}, {"reserved_bytes", cache.reserved_bytes}, {"free_bytes", cache.free_bytes}});
+  }
+  return streams;
+}
+
 Json SegmentsToJson(const std::optional<SegmentMap>& map) {
   if (!map) return nullptr;
   Json pinning = Json::array();
@@ -18,20 +44,21 @@ Json SegmentsToJson(const std::optional<SegmentMap>& map) {
                        {"count", site.count},
                        {"pinned_free_bytes", site.pinned_free_bytes}});
   }
-  return {{"count", map->segments.size()},
-          {"reserved_bytes", map->reserved_bytes},
-          {"free_bytes", map->free_bytes},
-          {"largest_free_bytes", map->largest_free_bytes},
-          {"pinning_sites", std::move(pinning)}};
+  return {{"count", map->segments.size()},       {"reserved_bytes", map->reserved_bytes},
+          {"free_bytes", map->free_bytes},       {"largest_free_bytes", map->largest_free_bytes},
+          {"pinning_sites", std::move(pinning)}, {"pools", PoolsToJson(*map)},
+          {"streams", StreamsToJson(*map)}};
 }
 
 Json BreakdownToJson(const std::optional<CardBreakdown>& parts) {
   if (!parts) return nullptr;
-  return {{"used_bytes", parts->used},
-          {"tensor_bytes", parts->tensors},
-          {"cached_bytes", parts->cached},
-          {"foreign_bytes", parts->foreign},
-          {"unexplained_bytes", parts->unexplained}};
+  Json json = {{"used_bytes", parts->used},
+               {"tensor_bytes", parts->tensors},
+               {"cached_bytes", parts->cached},
+               {"foreign_bytes", parts->foreign},
+               {"unexplained_bytes", parts->unexplained}};
+  if (parts->unmapped > 0) json["unmapped_bytes"] = parts->unmapped;
+  return json;
 }
 
 }  // namespace
@@ -45,6 +72,15 @@ void AddCardToJson(const DeviceUsage& device, Json& json) {
   if (!device.cuda) return;
   json["peak_segments"] = SegmentsToJson(device.cuda->at_peak);
   json["card_memory"] = BreakdownToJson(device.cuda->breakdown);
+  json["peak_waiting_bytes"] = device.cuda->waiting_at_peak;
+  json["peak_outside_restores_bytes"] = OrNull(device.cuda->peak_outside_restores);
+  json["pools"] = Json::array();
+  for (const PoolPeak& pool : device.cuda->pools) {
+    json["pools"].push_back({{"kind", NameIn(kPoolKindNames, pool.kind)},
+                             {"site", SiteToJson(pool.site)},
+                             {"reserved_peak_bytes", pool.reserved_bytes},
+                             {"peak_bytes", pool.tensor_bytes}});
+  }
   Json& sites = json["foreign_sites"] = Json::array();
   for (const ForeignUsage& usage : device.cuda->foreign) {
     sites.push_back({{"library", OrNull(usage.library)},
@@ -62,6 +98,15 @@ void AddCardToJson(const Oom& oom, Json& json) {
   json["advice"] = AdviseOn(oom);
   json["segments"] = SegmentsToJson(oom.cuda->map);
   json["card_memory"] = BreakdownToJson(oom.cuda->breakdown);
+  const format::CardFigures& figures = oom.cuda->figures;
+  json["cached"] = {{"usable_bytes", figures.usable()},
+                    {"other_pool_bytes", figures.refusal.in_other_pools},
+                    {"other_stream_bytes", figures.refusal.on_other_streams},
+                    {"waiting_bytes", figures.refusal.waiting}};
+  const EarlierSteps& earlier = oom.cuda->earlier_steps;
+  json["earlier_steps"] = {{"count", earlier.count},
+                           {"peak_bytes", earlier.count > 0 ? Json(earlier.peak_bytes) : Json()},
+                           {"optimizer_growth_bytes", earlier.optimizer_growth}};
 }
 
 }  // namespace memtrace

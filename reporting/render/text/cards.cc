@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -10,6 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "reporting/render/text/tables.h"
 #include "reporting/util/text.h"
+#include "reporting/wording/cards.h"
 #include "reporting/wording/ooms.h"
 
 namespace memtrace {
@@ -24,7 +26,11 @@ std::string Sum(const CardBreakdown& parts) {
       FormatBytes(parts.used), " = ", FormatBytes(parts.tensors), " tensors + ", FormatBytes(parts.cached),
       " cached + ", FormatBytes(parts.foreign), " other libraries", parts.unexplained < 0 ? " - " : " + ",
       FormatBytes(std::abs(parts.unexplained)),
-      parts.unexplained < 0 ? " not on the card, or counted twice" : " unexplained (context, other processes)");
+      parts.unexplained < 0 ? " not on the card, or counted twice" : " unexplained (context, other processes)",
+      parts.unmapped > 0
+          ? absl::StrCat(". Another ", FormatBytes(parts.unmapped),
+                         " that PyTorch counts as reserved was unmapped then, as by an engine that sleeps.")
+          : "");
 }
 
 std::string SiteRow(std::int64_t bytes, const std::string& what, const Site& site, const Terminal& terminal) {
@@ -34,6 +40,21 @@ std::string SiteRow(std::int64_t bytes, const std::string& what, const Site& sit
 template <typename T>
 std::span<const T> First(const std::vector<T>& items, std::size_t rows) {
   return {items.data(), std::min(rows, items.size())};
+}
+
+// Those with the most free bytes, each with the sites of its tensors.
+std::string PoolRows(std::vector<PoolUsage> pools, const Terminal& terminal, std::size_t rows) {
+  std::ranges::stable_sort(pools, std::greater(), &PoolUsage::free_bytes);
+  std::string text;
+  for (const PoolUsage& pool : First(pools, rows)) {
+    const std::string what =
+        absl::StrCat("(", FormatBytes(pool.free_bytes), " free) for the ", PoolOrigin(pool.kind, pool.count));
+    text += SiteRow(pool.reserved_bytes, what, pool.site, terminal);
+    for (const PoolTenant& tenant : First(pool.tenants, rows)) {
+      text += SiteRow(tenant.bytes, "  of it in " + Counted(tenant.count, "block") + " from", tenant.site, terminal);
+    }
+  }
+  return text;
 }
 
 }  // namespace
@@ -47,7 +68,14 @@ std::string RenderCard(const DeviceUsage& device, const Terminal& terminal, std:
     }
   }
   if (!device.cuda) return text;
+  if (const std::string note = ExplainPeak(device); !note.empty()) text += Paragraph(note, terminal);
   if (device.cuda->breakdown) text += Paragraph("nvidia-smi at its highest: " + Sum(*device.cuda->breakdown), terminal);
+  if (!device.cuda->pools.empty()) text += Paragraph("Private pools, each at its own peak:", terminal);
+  for (const PoolPeak& pool : First(device.cuda->pools, rows)) {
+    const std::string what =
+        absl::StrCat("(up to ", FormatBytes(pool.tensor_bytes), " in tensors) for the ", PoolOrigin(pool.kind));
+    text += SiteRow(pool.reserved_bytes, what, pool.site, terminal);
+  }
   if (!device.cuda->foreign.empty()) text += Paragraph("Other libraries, at their own peak:", terminal);
   for (const ForeignUsage& usage : First(device.cuda->foreign, rows)) {
     text += SiteRow(usage.bytes, usage.library.empty() ? "another library" : usage.library, usage.site, terminal);
@@ -59,9 +87,9 @@ std::string RenderCard(const Oom& oom, const Terminal& terminal, std::size_t row
   if (!oom.cuda) return "";
   const CardOom& card = *oom.cuda;
   std::string text = Paragraph(ExplainVerdict(card), terminal);
-  const bool capped_in_pieces =
-      card.verdict == format::OomDiagnosis::kCapped && card.figures.cached() >= card.figures.requested;
-  if (card.map && (card.verdict == format::OomDiagnosis::kFragmented || capped_in_pieces)) {
+  const format::OomDiagnosis cause = card.cache_verdict();
+  if (card.map) text += PoolRows(card.map->pools, terminal, rows);
+  if (card.map && (cause == format::OomDiagnosis::kFragmented || cause == format::OomDiagnosis::kOtherStream)) {
     for (const PinningSite& site : First(card.map->pinning, rows)) {
       const std::string what =
           absl::StrCat("free around ", Counted(site.count, "block"), " (", FormatBytes(site.bytes), ") of");

@@ -147,10 +147,16 @@ std::string RenderHolding(const Holding& holding, std::size_t rows, const Termin
 }
 
 std::string RenderSiteAfter(const std::string& start, const Site& site, const Terminal& terminal) {
-  const std::string row = start + terminal.Paint(Ink::kCyan, site.Label());
+  std::string text = start + terminal.Paint(Ink::kCyan, site.Label());
   const std::size_t room = Room(DisplayWidth(start) + DisplayWidth(site.Label()) + 2, terminal);
-  if (site.source.empty() || room <= kLeastSource / 2) return row + "\n";
-  return absl::StrCat(row, "  ", terminal.Paint(Ink::kDim, Shorten(TerminalSafe(site.source), room)), "\n");
+  if (!site.source.empty() && room > kLeastSource / 2) {
+    absl::StrAppend(&text, "  ", terminal.Paint(Ink::kDim, Shorten(TerminalSafe(site.source), room)));
+  }
+  if (site.via) {
+    absl::StrAppend(&text, "\n", Spaces(kFiguresWidth + 2),
+                    terminal.Paint(Ink::kDim, "via " + PlaceOf(*site.via) + FunctionOf(*site.via)));
+  }
+  return text + "\n";
 }
 
 std::string RenderRegions(const std::vector<RegionUsage>& regions, const Terminal& terminal, std::size_t rows) {

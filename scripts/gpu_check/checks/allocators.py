@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from gpu_check.checks import MIB
-from gpu_check.outcomes import Passed, expect, require
+from gpu_check.outcomes import Passed, Skipped, expect, require
 from gpu_check.trial import Trial, is_at, place_of
+
+# The driver's own bookkeeping for a new segment may take a little of the card.
+PAGE_TABLE_BYTES = 16 * MIB
 
 
 def graph(trial: Trial) -> Passed:
@@ -25,6 +28,27 @@ def oom(trial: Trial, way: str) -> Passed:
     require(is_at(named[0]["site"], way), f"the blame is put on {named[0]['site']}")
     require("{}:{}".format(*place_of(way)) in found["advice"], f"the advice names another line: {found['advice']}")
     return Passed(found["explanation"])
+
+
+def pool(trial: Trial) -> Passed:
+    figures, report = trial.traced("pooled")
+    expect("verdicts", [each["verdict"] for each in report["ooms"]], ["other_pool"])
+    (found,) = report["ooms"][0]["segments"]["pools"]
+    expect("the pool", (found["kind"], found["reserved_bytes"]), ("graph", figures["pool_bytes"]))
+    require(is_at(found["site"], "makes the pool"), f"the pool is put at {found['site']}")
+    return Passed(report["ooms"][0]["explanation"])
+
+
+def sleeping(trial: Trial) -> Passed:
+    if not trial.machine["has_mem_pool"]:
+        raise Skipped("this torch has no MemPool")
+    figures, report = trial.traced("sleeping")
+    card = report["devices"]["cuda:0"]
+    expect("other libraries", card["foreign_sites"], [])
+    expect("unmapped bytes", card["card_memory"]["unmapped_bytes"], 400 * MIB)
+    drift = card["card_memory"]["unexplained_bytes"] - figures["outside_bytes"]
+    require(abs(drift) <= PAGE_TABLE_BYTES, f"the unexplained bytes changed by {drift} during sleep")
+    return Passed("unmapped segments stay reserved, and are not counted on the card")
 
 
 def other(trial: Trial, env: dict[str, str]) -> Passed:

@@ -18,7 +18,7 @@ def graph() -> Figures:
             expected = model(batch)
         torch.cuda.synchronize()
         captured = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(captured):  # captures
+        with torch.cuda.graph(captured):
             result = model(batch)
     captured.replay()
     return {"same": torch.allclose(result.cpu(), expected.cpu(), atol=1e-4)} | state()
@@ -38,6 +38,20 @@ def oom(way: str) -> Figures:
         torch.empty(free // 2, **BYTES)  # asks
     except torch.cuda.OutOfMemoryError:
         return state()
+    raise AssertionError("the request was granted")
+
+
+def pooled() -> Figures:
+    """Runs out of memory while a graph's pool keeps most of the card free."""
+    free = torch.cuda.mem_get_info()[0]
+    captured = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(captured):  # makes the pool
+        torch.empty(free * 3 // 4, **BYTES)[:1].zero_()
+    try:
+        torch.empty(free // 2, **BYTES)
+    except torch.cuda.OutOfMemoryError:
+        private = [segment for segment in torch.cuda.memory_snapshot() if any(segment["segment_pool_id"])]
+        return {"pool_bytes": sum(segment["total_size"] for segment in private)} | state()
     raise AssertionError("the request was granted")
 
 

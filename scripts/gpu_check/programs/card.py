@@ -33,6 +33,7 @@ def machine() -> Figures:
         "driver": driver.value,
         "cards": cards,
         "stand_in": "libcudart-fake" in Path("/proc/self/maps").read_text(),
+        "has_mem_pool": hasattr(torch.cuda, "MemPool"),
         "packages": {name: bool(importlib.util.find_spec(name)) for name in ("triton", "transformers", "accelerate")},
     }
 

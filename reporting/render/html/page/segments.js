@@ -34,17 +34,22 @@ class SegmentPanel {
         ...tooltip.on(() => [el("b", null, `${formatBytes(bytes)} in ${plural(count, "block")}`),
           site >= 0 && [el("div", null, siteLabel(run.sites[site])), el("code", null, run.sites[site].source)]]),
       })));
+    const poolName = (pool) => `the ${pool.origin} ${siteLabel(run.sites[pool.site], shortPlace)}`;
+    const keptFor = (segment) => (segment.pool !== undefined ? ` for ${poolName(map.pools[segment.pool])}` :
+      segment.stream !== undefined ? ` for stream 0x${segment.stream.toString(16)}` : "");
     const left = segments.length - limit;
     return [
       el("p", null, bytesNode(map.reserved, "b.reserved"), ` reserved in ${plural(map.count, "segment")}, of which `,
          bytesNode(map.free, "b.free"), " is free. The largest free block is ", bytesNode(map.largest_free, "b.largest-free"), ".",
          map.requested > map.largest_free && map.requested <= map.free &&
            el("span.bad", null, " The request is smaller than what is free, but fits in no one piece.")),
+      map.pools.map((pool) => el("p.pool", null, bytesNode(pool.reserved, "b"), ` is private to ${poolName(pool)}, and `,
+                                 bytesNode(pool.free, "b"), " of that is free.")),
       el("div.segments", null,
          map.requested !== null && [el("b.bad.number", null, formatBytes(map.requested)),
            el("div.segment.request", {style: `width: ${100 * map.requested / scale}%`}), el("b.bad", null, "requested")],
          segments.slice(0, limit).map((segment) => [el("span.number", null, formatBytes(segment.bytes)), drawSegment(segment),
-           el("span.muted.number", null, segment.free ? `${formatBytes(segment.free)} free` : "full")])),
+           el("span.muted.number", null, (segment.free ? `${formatBytes(segment.free)} free` : "full") + keptFor(segment))])),
       el("div.legend", null, top.map((site) => el("span", null, swatch(colourOf(site)), siteLabel(run.sites[site], shortPlace), bytesNode(held.get(site), "b"))),
          held.size > top.length && el("span", null, swatch(REST_COLOUR), "other sites"), el("span", null, el("span.swatch.free"), "free")),
       left > 0 && link(`Show ${plural(left, "more segment")}, each with no more free than these`, showAll),

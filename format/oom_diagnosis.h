@@ -10,7 +10,7 @@
 namespace memtrace::format {
 
 // Bytes on a card at an OOM. -1: not known.
-struct RefusedRequest {
+struct CardFigures {
   std::int64_t requested = 0;
   std::int64_t live = 0;
   std::int64_t reserved = -1;
@@ -27,6 +27,8 @@ struct RefusedRequest {
     return std::max<std::int64_t>(cached() - refusal.in_other_pools - refusal.on_other_streams - refusal.waiting, 0);
   }
   [[nodiscard]] constexpr std::int64_t free_outside() const { return std::max<std::int64_t>(device_free, 0); }
+  // The most that tensors could take if no byte were wasted.
+  [[nodiscard]] constexpr std::int64_t obtainable() const { return live + cached() + free_outside(); }
 
   // The request would have fitted on the card, but not the larger segment that the allocator wanted for it.
   [[nodiscard]] constexpr bool segment_was_too_large() const {
@@ -34,33 +36,33 @@ struct RefusedRequest {
   }
 };
 
-enum class Shortage : std::uint8_t {
+enum class OomDiagnosis : std::uint8_t {
   kFull,         // the free bytes, all taken together, were too few
-  kCapped,       // the card had room, so a limit on the process refused the request
   kFragmented,   // the free bytes were enough, but not in one piece
-  kOtherPool,    // they were enough, but most were kept for another pool
+  kCapped,       // the card had room, so a limit on the process refused the request
+  kOtherPool,    // the free bytes were enough, but most were kept for another pool
   kOtherStream,  // the same, for another stream
   kWaiting,      // the same, for work that record_stream had named
 };
 
 // Where the cached bytes were that would have sufficed for the request, or kFull if they would not have.
-constexpr Shortage ShortageInCache(const RefusedRequest& request, std::int64_t free_outside) {
+constexpr OomDiagnosis DiagnoseCache(const CardFigures& request, std::int64_t free_outside) {
   // A full card always has some scraps, and they can add up to a small request. Joining them would gain nothing.
   const bool only_scraps = request.cached() == 0 || request.cached() < request.reserved / 100;
-  if (only_scraps || request.cached() < request.requested - free_outside) return Shortage::kFull;
+  if (only_scraps || request.cached() < request.requested - free_outside) return OomDiagnosis::kFull;
   const Refusal& parts = request.refusal;
   const std::int64_t most = std::max({parts.in_other_pools, parts.on_other_streams, parts.waiting});
-  if (request.usable() >= std::max(most, request.requested - free_outside)) return Shortage::kFragmented;
-  if (most == parts.in_other_pools) return Shortage::kOtherPool;
-  return most == parts.on_other_streams ? Shortage::kOtherStream : Shortage::kWaiting;
+  if (request.usable() >= std::max(most, request.requested - free_outside)) return OomDiagnosis::kFragmented;
+  if (most == parts.in_other_pools) return OomDiagnosis::kOtherPool;
+  return most == parts.on_other_streams ? OomDiagnosis::kOtherStream : OomDiagnosis::kWaiting;
 }
 
-constexpr Shortage ShortageOf(const RefusedRequest& request) {
+constexpr OomDiagnosis DiagnoseOom(const CardFigures& request) {
   // With less room than a segment of the default size, lifting a limit would not have helped.
   constexpr std::int64_t kLeastRoom = std::int64_t{20} << 20;
   const bool has_room = request.device_free - kLeastRoom >= request.requested;
-  if (has_room && request.refusal.driver_refused <= 0) return Shortage::kCapped;
-  return ShortageInCache(request, request.free_outside());
+  if (has_room && request.refusal.driver_refused <= 0) return OomDiagnosis::kCapped;
+  return DiagnoseCache(request, request.free_outside());
 }
 
 // The fact that holds the allocator's settings, with the variable that they came from: "PYTORCH_ALLOC_CONF=a:1,b:2".
