@@ -10,8 +10,8 @@ reporting_dependencies = [
 ]
 
 # Most of the compiler's time goes to the same templates in every file, so the files of a unit are compiled together.
-# Names in their unnamed namespaces must therefore differ. `per_event` has what runs for every event of a trace, and is
-# the only unit that is worth full optimisation.
+# Names in their unnamed namespaces must therefore differ. Only two units are worth full optimisation: `per_event` runs
+# for every event of a trace, and `per_block` for every block in a timeline or an export.
 units = {
   'per_event': [
     'facts/call_tree',
@@ -31,10 +31,17 @@ units = {
     'facts/thread_races',
     'read/json_scanner',
     'read/row_reader',
-    'render/html/timeline',
     'replay/live_blocks',
     'replay/replay',
     'replay/row_player',
+  ],
+  'per_block': [
+    'render/export/perfetto',
+    'render/export/pickle',
+    'render/export/snapshot',
+    'render/html/moment_chooser',
+    'render/html/timeline',
+    'render/html/timeline_data',
   ],
   'reading': [
     'model/process_info',
@@ -118,18 +125,13 @@ units = {
   'documents': [
     'render/export/export',
     'render/export/folded',
-    'render/export/perfetto',
-    'render/export/pickle',
-    'render/export/snapshot',
     'render/html/catalog',
     'render/html/comparison_data',
     'render/html/html_report',
-    'render/html/moment_chooser',
     'render/html/page',
     'render/html/run_data',
     'render/html/segment_data',
     'render/html/summary',
-    'render/html/timeline_data',
     'render/json/cards',
     'render/json/comparison',
     'render/json/report',
@@ -206,7 +208,7 @@ foreach unit, names : units
     unit,
     source,
     cpp_args: reporting_arguments,
-    override_options: unit == 'per_event' ? [] : ['optimization=g'],
+    override_options: unit.startswith('per_') ? [] : ['optimization=g'],
     include_directories: root_include,
     dependencies: reporting_dependencies,
   ).extract_all_objects(recursive: false)

@@ -13,6 +13,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "reporting/read/trace_header.h"
+#include "reporting/util/files.h"
 #include "reporting/util/status.h"
 #include "reporting/util/terminal.h"
 #include "reporting/util/text.h"
@@ -92,6 +93,15 @@ absl::StatusOr<int> Print(const std::string& text) {
   return kExitOk;
 }
 
+// An earlier export can be very large, so a file is parsed only if it begins as one of memtrace's own.
+bool IsTrace(const std::string& path) {
+  std::error_code error;
+  if (!std::filesystem::is_regular_file(path, error)) return false;
+  if (ReadHead(path).value_or("").find("\"memtrace-") == std::string::npos) return false;
+  const absl::StatusOr<TraceHeader> header = ReadTraceHeader(path);
+  return header.ok() && header->kind != TraceHeader::Kind::kForeign;
+}
+
 // Checked before anything is written. A trace is known by its content, since an operand may be a whole folder of them.
 absl::Status RefuseToOverwriteInputs(const Command& command, const Arguments& arguments) {
   namespace fs = std::filesystem;
@@ -110,8 +120,7 @@ absl::Status RefuseToOverwriteInputs(const Command& command, const Arguments& ar
                    fs::weakly_canonical(fs::absolute(other.first, error), error);
       });
       if (pass == Flag::File::kWritten) {
-        const absl::StatusOr<TraceHeader> header = ReadTraceHeader(path);
-        const bool is_trace = header.ok() && header->kind != TraceHeader::Kind::kForeign;
+        const bool is_trace = IsTrace(path);
         if (is_trace || same != others.end()) {
           return absl::InvalidArgumentError(absl::StrCat("--", flag.name, " ", path, ": that file is ",
                                                          is_trace ? "a trace" : "also " + same->second,

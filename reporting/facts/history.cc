@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstdlib>
 #include <iterator>
@@ -58,17 +59,20 @@ absl::Status Spool(History& history) {
 void HistoryWriter::Put(int type, std::initializer_list<std::int64_t> fields) {
   if (history_ == nullptr) return;
   std::string& bytes = history_->newest;
+  std::array<char, 1 + 10 * (2 + 15)> record;
+  char* end = record.data();
   const auto put = [&](std::uint64_t number) {
-    for (; number >= 0x80; number >>= 7) bytes += static_cast<char>(number | 0x80);
-    bytes += static_cast<char>(number);
+    for (; number >= 0x80; number >>= 7) *end++ = static_cast<char>(number | 0x80);
+    *end++ = static_cast<char>(number);
   };
   std::span<const std::int64_t> kept = fields;
   while (!kept.empty() && kept.back() == 0) kept = kept.first(kept.size() - 1);
-  bytes += static_cast<char>(type << 4 | static_cast<int>(kept.size()));
+  *end++ = static_cast<char>(type << 4 | static_cast<int>(kept.size()));
   put(state_.now.time - last_.time);
   put(state_.now.tick - last_.tick);
   last_ = state_.now;
   for (const std::int64_t field : kept) put(field);
+  bytes.append(record.data(), end - record.data());
   if (bytes.size() < kMostInMemory) return;
   if (history_->status.ok()) history_->status = Spool(*history_);
   bytes.clear();

@@ -154,14 +154,6 @@ Report ReadReport(const JsonValue& root) {
 // Inside a JSON string the quotes would be escaped, so this is found only as a value of its own.
 bool NamesTraceFormat(std::string_view text) { return text.find("\"memtrace-trace\"") != std::string_view::npos; }
 
-absl::StatusOr<std::string> ReadHead(const std::string& path) {
-  MEMTRACE_ASSIGN_OR_RETURN(const std::unique_ptr<InputFile> file, InputFile::Open(path));
-  std::string head(4096, '\0');
-  MEMTRACE_ASSIGN_OR_RETURN(const std::size_t size, file->Read(head.data(), head.size()));
-  head.resize(size);
-  return head;
-}
-
 }  // namespace
 
 Site ReadSite(const JsonValue& json) {

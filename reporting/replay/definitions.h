@@ -78,9 +78,7 @@ template <typename T>
 class SideTable {
  public:
   T& operator[](std::uint32_t index) {
-    if (index >= values_.size()) [[unlikely]] {
-      values_.resize(std::size_t{index} + 1);
-    }
+    if (index >= values_.size()) Reach(index);
     return values_[index];
   }
   // A default value for an index that was never touched.
@@ -89,6 +87,8 @@ class SideTable {
   void Clear() { values_.clear(); }
 
  private:
+  [[gnu::cold, gnu::noinline]] void Reach(std::uint32_t index) { values_.resize(std::size_t{index} + 1); }
+
   std::vector<T> values_;
 };
 

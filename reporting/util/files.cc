@@ -262,4 +262,12 @@ absl::Status WriteFileAtomically(const std::string& path, std::string_view bytes
   return file->Commit();
 }
 
+absl::StatusOr<std::string> ReadHead(const std::string& path) {
+  MEMTRACE_ASSIGN_OR_RETURN(const std::unique_ptr<InputFile> file, InputFile::Open(path));
+  std::string head(4096, '\0');
+  MEMTRACE_ASSIGN_OR_RETURN(const std::size_t size, file->Read(head.data(), head.size()));
+  head.resize(size);
+  return head;
+}
+
 }  // namespace memtrace

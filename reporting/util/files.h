@@ -90,4 +90,7 @@ class OutputFile {
 
 absl::Status WriteFileAtomically(const std::string& path, std::string_view bytes);
 
+// The first 4 KiB, unpacked if the file is gzipped.
+absl::StatusOr<std::string> ReadHead(const std::string& path);
+
 }  // namespace memtrace

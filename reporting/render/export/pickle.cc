@@ -23,8 +23,8 @@ void Pickle::Integer(std::int64_t value) {
   Opcode(8, value, 8);
 }
 
-void Pickle::Text(const std::string& text) {
-  Memo& memo = texts_[text];
+void Pickle::Text(std::string_view text) {
+  Memo& memo = texts_[absl::string_view(text.data(), text.size())];
   if (memo != 0) return Repeat(memo);
   const std::string valid = ValidUtf8(text);
   Opcode('X', valid.size(), 4);  // BINUNICODE
@@ -35,12 +35,12 @@ void Pickle::Text(const std::string& text) {
 void Pickle::BeginDict() { out_.Write("}("); }  // EMPTY_DICT, MARK
 void Pickle::EndDict() { out_.Write("u"); }     // SETITEMS
 
-void Pickle::Entry(const std::string& key, std::int64_t value) {
+void Pickle::Entry(std::string_view key, std::int64_t value) {
   Text(key);
   Integer(value);
 }
 
-void Pickle::Entry(const std::string& key, const std::string& text) {
+void Pickle::Entry(std::string_view key, std::string_view text) {
   Text(key);
   Text(text);
 }

@@ -19,13 +19,13 @@ class Pickle {
   explicit Pickle(OutputFile& out);
 
   void Integer(std::int64_t value);
-  void Text(const std::string& text);  // each distinct text is written once
+  void Text(std::string_view text);  // each distinct text is written once
 
   // Between these come keys and values in turn.
   void BeginDict();
   void EndDict();
-  void Entry(const std::string& key, std::int64_t value);
-  void Entry(const std::string& key, const std::string& text);
+  void Entry(std::string_view key, std::int64_t value);
+  void Entry(std::string_view key, std::string_view text);
 
   // After BeginList, each value is followed by Append.
   void BeginList();
