@@ -48,3 +48,27 @@ jobs:
           path: |
             memtrace-out
             memory.xml
+
+  # For a program that trains on a GPU. The runner needs none: the program runs dry, on a pretend card. Keep whichever
+  # job suits yours. Record this one's baseline as above, but with `memtrace run --dry-run h100`.
+  gpu-memory:
+    runs-on: ubuntu-latest
+    env:
+      CARD: h100
+      BASELINE: memory-baseline-h100.json
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+
+      # It must be a CUDA build of torch, as the one on PyPI is.
+      - name: Install
+        run: pip install -r requirements.txt
+
+      - name: Trace
+        run: memtrace run --dry-run "$CARD" -- python "$PROGRAM"
+
+      - name: Check
+        if: ${{ !cancelled() }}
+        run: memtrace check --baseline "$BASELINE" --markdown "$GITHUB_STEP_SUMMARY"
