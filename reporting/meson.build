@@ -223,7 +223,8 @@ reporting_library = static_library(
 )
 
 reporting = declare_dependency(
-  link_with: reporting_library,
+  # Of several copies of a template the linker keeps the first, and this makes it meet the optimised units first.
+  link_whole: reporting_library,
   compile_args: reporting_arguments,
   include_directories: root_include,
   dependencies: reporting_dependencies,

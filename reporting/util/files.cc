@@ -227,11 +227,6 @@ OutputFile::~OutputFile() {
   if (descriptor_ >= 0 && !temporary_.empty()) unlink(temporary_.c_str());
 }
 
-void OutputFile::Write(std::string_view bytes) {
-  buffer_ += bytes;
-  if (buffer_.size() >= kChunk) Flush();
-}
-
 void OutputFile::Flush() {
   for (std::string_view left = buffer_; !left.empty() && error_ == 0;) {
     const ssize_t written = write(descriptor_, left.data(), left.size());

@@ -73,10 +73,15 @@ class OutputFile {
   ~OutputFile();
 
   // Buffered. Commit reports a failure.
-  void Write(std::string_view bytes);
+  void Write(std::string_view bytes) {
+    buffer_.append(bytes.data(), bytes.size());
+    if (buffer_.size() >= kMostBuffered) Flush();
+  }
   absl::Status Commit();
 
  private:
+  static constexpr std::size_t kMostBuffered = std::size_t{1} << 16;
+
   OutputFile() = default;
   void Flush();
 
