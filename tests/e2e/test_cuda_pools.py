@@ -6,6 +6,7 @@ import pickle
 import jsonschema
 import pytest
 
+import browser
 import harness
 from cuda_scripts import by_line, flat_text, trace
 from harness import MIB
@@ -150,6 +151,15 @@ def test_a_report_with_pools_fits_the_schema_and_an_exported_snapshot_has_them(r
     segments = pickle.loads((tmp_path / "oom.pickle").read_bytes())["segments"]
     exported = [[each["address"], each["stream"], *each["segment_pool_id"]] for each in segments if not each["device"]]
     assert sorted(exported) == sorted(refusals.printed["capturing"])
+
+
+def test_the_html_report_says_whose_pool_a_segment_is_in(refusals, tmp_path):
+    harness.memtrace("report", refusals.out, "--html", tmp_path / "report.html")
+    with browser.chromium() as chromium, browser.opened(chromium, tmp_path / "report.html") as page:
+        page.select_option("select[aria-label='Moment of the map']", index=1)
+        pool = f"the CUDA graph captured at train.py:{refusals.line('captures')}"
+        assert f"1.48 GiB is private to {pool}" in page.inner_text("#segments .pool")
+        assert page.inner_text("#segments .segments").count(f"300 MiB free for {pool}") == 5
 
 
 def test_the_verdict_outlasts_the_size_cap(tmp_path):
