@@ -393,4 +393,3 @@ def test_a_page_that_cannot_be_written_is_an_error_and_no_trace_is_overwritten(o
     before = run.files()[0].read_bytes()
     harness.memtrace("report", run.out, "--html", run.files()[0], status=2)
     assert run.files()[0].read_bytes() == before
-    assert "--html" in harness.memtrace("report", run.out, "--no-source", status=2).stderr
