@@ -71,13 +71,14 @@ Trend TrendOf(const ProcessReport& process, const StepClock& clock, Measure meas
 // Private pages are costly to count, so there are few readings. A worker's first comes before its parent's first step.
 // Any other process warms up in its own first step, and with one later jump that would look like steady growth.
 // Readings after the loop are no use: what the parent frees then becomes private to the child.
-Trend TrendOfPrivatePages(const ProcessReport& process, const StepClock& clock) {
+// `less` picks what to take off each reading.
+Trend TrendOfPrivatePages(const ProcessReport& process, const StepClock& clock, std::int64_t MemoryPoint::*less) {
   std::vector<Reading> readings;
   for (const MemoryPoint& point : process.memory.points) {
     if (point.private_bytes < 0 || point.time >= clock.end()) continue;
     if (!process.info.worker && clock.StepAt(point.time) < 1) continue;
     if (point.time < clock.start()) readings.clear();
-    readings.push_back({clock.Position(point.time), static_cast<double>(point.private_bytes - point.tensors)});
+    readings.push_back({clock.Position(point.time), static_cast<double>(point.private_bytes - point.*less)});
   }
   return FitTrend(readings, clock.Position(process.end_time), Scatter::kSlight);
 }
@@ -145,8 +146,10 @@ std::optional<Growth> FindGrowth(const ProcessReport& process, const StepClock& 
     }
   }
   if (process.info.forked) {
-    const Trend copied =
-        Less(TrendOfPrivatePages(process, clock), std::max(resident.bytes_per_step + memory.borrowed_per_step, 0.0));
+    // New pages are private too. Without a trend for those, they are taken off each reading.
+    const Trend copied = resident.known ? Less(TrendOfPrivatePages(process, clock, &MemoryPoint::tensors),
+                                               std::max(resident.bytes_per_step + memory.borrowed_per_step, 0.0))
+                                        : TrendOfPrivatePages(process, clock, &MemoryPoint::anon);
     if (grows(copied, kLeastGrowth + peak)) return Growth{Cause::kCopiedPages, copied};
   }
   const Trend shared = trend_of([](Point p) { return If(p.shared >= 0, p.shared); });

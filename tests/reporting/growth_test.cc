@@ -142,7 +142,7 @@ TEST(Trend, IsJudgedFromTheFirstAndLastStepsOfACappedTrace) {
 }
 
 // The findings of a forked process of 12 steps, whose private pages were counted at these steps.
-std::vector<Finding> FindingsOfPrivatePages(const std::vector<Reading>& readings) {
+std::vector<Finding> FindingsOfPrivatePages(const std::vector<Reading>& readings, bool pages_are_new = false) {
   Report report;
   ProcessReport& process = report.processes.emplace_back();
   process.info.forked = true;
@@ -151,7 +151,7 @@ std::vector<Finding> FindingsOfPrivatePages(const std::vector<Reading>& readings
   process.steps.end = process.end_time = process.steps.count * kStep;
   for (const Reading& reading : readings) {
     process.memory.points.push_back({.time = static_cast<Nanos>(reading.step * kStep),
-                                     .anon = 0,
+                                     .anon = pages_are_new ? static_cast<std::int64_t>(reading.bytes) : 0,
                                      .private_bytes = static_cast<std::int64_t>(reading.bytes)});
   }
   FindGrowthOutsideTensors(report);
@@ -164,6 +164,12 @@ TEST(CopiedPages, WarmUpAndOneJumpAreNoGrowth) {
   ASSERT_EQ(steady.size(), 1);
   EXPECT_EQ(steady[0].cause, Cause::kCopiedPages);
   EXPECT_EQ(steady[0].bytes_per_step, 1'000'000);
+}
+
+TEST(CopiedPages, NewPagesAreNotCopiesEvenIfTheReadingsEndEarly) {
+  const std::vector<Reading> readings = {{1, 10e6}, {3, 30e6}, {5, 50e6}, {7, 70e6}};
+  EXPECT_EQ(FindingsOfPrivatePages(readings).size(), 1);
+  EXPECT_TRUE(FindingsOfPrivatePages(readings, /*pages_are_new=*/true).empty());
 }
 
 TEST(SplitMemory, CutsMallocsUntouchedPagesToWhatIsResident) {
