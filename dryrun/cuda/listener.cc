@@ -76,7 +76,9 @@ void memtrace_dry_run_resize(std::size_t capacity) {
 }
 
 // Every real CUDA library begins with this. So it means that a call has gone past the stand-in.
-int cuGetExportTable() { return Unsupported(EntryInto(__builtin_return_address(0))); }
+CUresult cuGetExportTable(const void** /*table*/, const CUuuid* /*id*/) {
+  return static_cast<CUresult>(Unsupported(EntryInto(__builtin_return_address(0))));
+}
 
 }  // extern "C"
 

@@ -224,7 +224,7 @@ absl::StatusOr<FitAnswer> SearchForFit(FitProber& prober, const PretendCard& car
   std::int64_t first = 1;
   if (has_placeholder) {
     // Batch normalisation refuses a batch of one.
-    const absl::Status one = search.Run({first, card.profile.capacity}).status();
+    absl::Status one = search.Run({first, card.profile.capacity}).status();
     if (absl::IsAborted(one)) first = 2;
     if (!one.ok() && first == 1) return one;
     MEMTRACE_ASSIGN_OR_RETURN(value, search.Largest({first}, false));
