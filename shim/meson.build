@@ -38,6 +38,15 @@ shim_core_sources = files(
   'core/record_marks.cc',
 )
 
+shim_object_sources = files(
+  'objects/at_exit.cc',
+  'objects/collector.cc',
+  'objects/interpreter.cc',
+  'objects/readers.cc',
+  'objects/safe_point.cc',
+  'objects/tensors.cc',
+)
+
 shim_hook_sources = files(
   'abi/personality.cc',
   'hooks/autograd.cc',
@@ -53,6 +62,7 @@ shim_hook_sources = files(
   'hooks/raw.cc',
   'hooks/registry.cc',
   'hooks/reporter.cc',
+  'hooks/safe_points.cc',
 )
 
 if host_machine.system() != 'linux' or host_machine.cpu_family() != 'x86_64'
@@ -80,7 +90,7 @@ shim_core = static_library(
 # exceptions could not pass through the hooks.
 libmemtrace = shared_library(
   'memtrace',
-  shim_hook_sources + get_variable('cuda_sources', []),
+  shim_object_sources + shim_hook_sources + get_variable('cuda_sources', []),
   include_directories: root_include,
   cpp_args: shim_arguments + get_variable('cuda_args', []),
   dependencies: shim_dependencies + [cuda_headers],

@@ -35,6 +35,11 @@ bool IsStorageImpl(std::uintptr_t object) {
 
 void OnUnknownLayout(void (*listener)()) { on_unknown_layout = listener; }
 
+std::size_t BaseSize(const void* tensor_impl) {
+  const std::size_t known = base_size.load(std::memory_order_relaxed);
+  return known != 0 || tensor_impl == nullptr ? known : LearnBaseSize(tensor_impl);
+}
+
 Storage* StorageOf(const void* tensor_impl) {
   std::size_t offset = base_size.load(std::memory_order_relaxed);
   if (offset == 0) [[unlikely]] {

@@ -48,6 +48,18 @@ struct Storage {
   std::uint64_t size;  // a symbolic size has its top bits set
 };
 
+// TensorImpl's members, counted from the end of its base. Its sizes have moved with the size of the member before them.
+inline constexpr std::size_t kAutogradMeta = 8;
+inline constexpr std::array<std::size_t, 2> kSizesOffsets = {40, 48};
+inline constexpr std::size_t kInlineRank = 5;  // a longer shape is kept elsewhere
+inline constexpr std::size_t kCountAfterSizes = 96;
+inline constexpr std::size_t kDtypeAfterSizes = 104;
+// By ScalarType, up to bfloat16.
+inline constexpr std::array<std::uint8_t, 16> kElementSizes = {1, 1, 2, 4, 8, 2, 4, 8, 4, 8, 16, 1, 1, 1, 4, 2};
+
+// Where Python's tensor and storage objects point to C++'s. Older versions have a flag before the pointer.
+inline constexpr std::array<std::size_t, 2> kPayloadOffsets = {16, 24};
+
 // Places in c10::Allocator's virtual table. Version 2.3 put is_simple_data_ptr before raw_deleter.
 inline constexpr std::size_t kAllocateSlot = 2;
 inline constexpr std::size_t kIsSimpleSlot = 3;
@@ -73,6 +85,9 @@ inline std::string_view TypeNameOf(const void* virtual_table) {
 
 // The storage of a TensorImpl. Null if it has none, or if its layout is not a known one.
 Storage* StorageOf(const void* tensor_impl);
+
+// One of kBaseSizes, or 0 while it is not known. It is learnt from `tensor_impl`, unless that is null.
+std::size_t BaseSize(const void* tensor_impl);
 
 // `listener` is called once if StorageOf gives up on the layout. Set it before the first tensor.
 void OnUnknownLayout(void (*listener)());

@@ -11,6 +11,7 @@
 #include "shim/base/modules.h"
 #include "shim/base/notice.h"
 #include "shim/base/own_stack.h"
+#include "shim/core/record_looks.h"
 #include "shim/process/messages.h"
 #include "shim/process/retire.h"
 #include "shim/process/role.h"
@@ -21,6 +22,7 @@ constinit thread_local ThreadState this_thread;
 constinit Immortal<Tracer> tracer;
 constinit Settings current_settings;
 constinit HeapSampling heap_sampling;
+constinit std::atomic<std::uint32_t> wanted_looks{static_cast<std::uint32_t>(Look::kSetUp)};
 
 bool Section::IntroduceThread() {
   this_thread.id = static_cast<std::uint32_t>(syscall(SYS_gettid));
@@ -64,6 +66,7 @@ void AfterForkInChild() {
   tracer->identity.AfterFork();
   tracer->sampler.AfterFork();
   tracer->progress = {};
+  wanted_looks &= static_cast<std::uint32_t>(Look::kSetUp);
   // Another thread may have held the loader's lock, which nobody will release now.
   if (!alone_at_fork && std::exchange(tracer->can_unwind, false)) unwinder_lost_in_fork = true;
   AfterFork();

@@ -4,6 +4,7 @@
 #include "shim/base/own_stack.h"
 #include "shim/core/context.h"
 #include "shim/core/lifecycle.h"
+#include "shim/core/record_looks.h"
 #include "shim/core/tracer.h"
 #include "shim/process/messages.h"
 
@@ -183,6 +184,7 @@ void RecordOom(const Oom& reported) {
   StartTrace(section, context);
   SampleMemory(section, Sampling::kWhatIsDue);
   recorder.OutOfMemory(section.thread(), context, oom);
+  AskForLook(Look::kOom);
   OnOwnStack([&] { PrintOom(section, context, oom); });
 }
 

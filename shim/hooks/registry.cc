@@ -7,6 +7,7 @@
 #include "shim/core/record.h"
 #include "shim/hooks/cpu_request.h"
 #include "shim/hooks/deleters.h"
+#include "shim/objects/interpreter.h"
 
 #define SET_ALLOCATOR "_ZN3c1012SetAllocatorENS_10DeviceTypeEPNS_9AllocatorEh"
 
@@ -153,6 +154,7 @@ MEMTRACE_EXPORT void SetAllocator(torch::DeviceType, void*, std::uint8_t) asm(SE
 void SetAllocator(torch::DeviceType type, void* allocator, std::uint8_t priority) {
   const auto real = real_set_allocator.Get();
   AttachTorch(reinterpret_cast<const void*>(real));
+  AttachInterpreter();
   real(type, type == torch::DeviceType::kCpu && allocator != nullptr ? Wrap(allocator) : allocator, priority);
 }
 

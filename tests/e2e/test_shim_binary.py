@@ -21,7 +21,7 @@ def test_the_shim_needs_only_libc_and_libgcc_and_has_no_search_path():
 def test_the_shim_exports_only_hooks():
     symbols = execute(["nm", "--dynamic", "--defined-only", "--demangle", "-j", SHIM]).stdout.splitlines()
     assert any(name.startswith("c10::SetAllocator(") for name in symbols)
-    hook = re.compile(r"(c10|c10d|at|torch)::|cu[A-Z]|cuda[A-Z]|cupti[A-Z]|memtrace_")
+    hook = re.compile(r"(c10|c10d|at|torch)::|cu[A-Z]|cuda[A-Z]|cupti[A-Z]|memtrace_|THPVariable_Wrap\(")
     assert {name for name in symbols if not hook.match(name)} <= LIBC_HOOKS
 
 
