@@ -68,6 +68,18 @@ void Keep(std::size_t process, std::unique_ptr<History> history, const Report& r
 
 }  // namespace
 
+void AnalyseProcess(ProcessFacts& facts, ProcessReport& process) {
+  for (const auto analysis : kProcessAnalyses) analysis(facts, process);
+}
+
+void AnalyseRun(Report& report) {
+  for (const ProcessReport& process : report.processes) {
+    if (!process.info.worker) report.steps = std::max(report.steps, process.steps.count);
+  }
+  for (const auto analysis : kRunAnalyses) analysis(report);
+  GatherFindings(report);
+}
+
 absl::StatusOr<Report> BuildReport(const Run& run, const ReportOptions& options, Histories* histories) {
   Report report{.run = run.name};
   report.processes.resize(run.processes.size());
@@ -79,7 +91,7 @@ absl::StatusOr<Report> BuildReport(const Run& run, const ReportOptions& options,
     return histories != nullptr && (!histories->wanted || histories->wanted(trace));
   };
   request.take = [&](std::size_t index, ProcessFacts& facts, ProcessReport process) {
-    for (const auto analysis : kProcessAnalyses) analysis(facts, process);
+    AnalyseProcess(facts, process);
     std::unique_ptr<History> history = facts.seen.history.Finish();
     const std::lock_guard lock(mutex);
     rules.Try(facts.state);
@@ -96,14 +108,10 @@ absl::StatusOr<Report> BuildReport(const Run& run, const ReportOptions& options,
   };
   MEMTRACE_RETURN_IF_ERROR(ParallelFor(groups.size(), read, std::min(kMaxThreads, kMostOpenProcesses / largest)));
 
-  for (const ProcessReport& process : report.processes) {
-    if (!process.info.worker) report.steps = std::max(report.steps, process.steps.count);
-  }
   AddUpHosts(run, groups, report);
-  for (const auto analysis : kRunAnalyses) analysis(report);
+  AnalyseRun(report);
   GatherProblems(run, report);
   rules.NoteUnused(report.notes);
-  GatherFindings(report);
   return report;
 }
 

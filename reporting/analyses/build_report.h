@@ -23,8 +23,15 @@ struct Histories {
   std::function<bool(const ProcessTrace&)> wanted;         // by default, all are
   std::function<Interest(const ProcessReport&)> interest;  // past `most`, those of least interest are dropped
   std::size_t most = SIZE_MAX;
-  std::map<std::size_t, std::unique_ptr<History>> by_process;
+  std::map<std::size_t, std::shared_ptr<const History>> by_process;
 };
+
+class ProcessFacts;
+
+// The two halves of BuildReport's analysis, for a job that is followed while it runs. The first adds to a process's
+// summary. The second needs only Report::processes, and fills the run's steps, regions and findings.
+void AnalyseProcess(ProcessFacts& facts, ProcessReport& process);
+void AnalyseRun(Report& report);
 
 // Shows a progress bar if stderr is a terminal and reading takes over a second.
 absl::StatusOr<Report> BuildReport(const Run& run, const ReportOptions& options = {}, Histories* histories = nullptr);

@@ -65,7 +65,7 @@ void NoteDroppedDetail(Report& report) {
 
 void FindProblems(ProcessFacts& facts, ProcessReport& process) {
   process.problems = facts.state.problems;
-  process.complete = !facts.state.lost_events;
+  process.complete = process.whole_so_far = !facts.state.lost_events;
   // Pools and DataLoaders end their workers with a signal.
   if (!process.unfinished() || process.info.worker) return;
   using enum problem::NoExit::Way;
@@ -79,6 +79,7 @@ void FindProblems(ProcessFacts& facts, ProcessReport& process) {
 
 void GatherProblems(const Run& run, Report& report) {
   report.complete = run.unreadable.empty() && std::ranges::all_of(report.processes, &ProcessReport::complete);
+  report.whole_so_far = run.unreadable.empty() && std::ranges::all_of(report.processes, &ProcessReport::whole_so_far);
   if (!run.failed_commands.empty()) report.command_status = run.failed_commands.front().status;
   for (const std::string& error : run.unreadable) report.problems.emplace_back(problem::UnreadableFile{error});
   ListProblemsOfProcesses(report);

@@ -9,6 +9,7 @@
 #include "reporting/commands/reading.h"
 #include "reporting/gate/baseline.h"
 #include "reporting/gate/judge.h"
+#include "reporting/gate/unfinished.h"
 #include "reporting/render/ci/ci_files.h"
 #include "reporting/util/files.h"
 #include "reporting/util/status.h"
@@ -64,9 +65,16 @@ absl::StatusOr<gate::Comparison> ReadAndJudge(const Arguments& arguments, const 
   MEMTRACE_ASSIGN_OR_RETURN(side, RunFrom(arguments));
   gate::Policy policy = baseline ? baseline->policy.OverriddenBy(flags) : flags;
   if (mode.update && !mode.regions_only) policy.CountMapped(true);
-  const gate::Measurement run =
+  gate::Measurement run =
       mode.regions_only ? gate::MeasureRegions(side.report) : gate::MeasureProcesses(side.report, policy);
-  return JudgeAndUpdate(baseline, path, run, policy, mode);
+  const bool running = arguments.Has("running");
+  if (running) gate::ExcuseEnding(side.report, run);
+  // A job that has ended well has had its chance to come to everything in the baseline.
+  const bool more_may_come = running && !side.report.complete;
+  if (more_may_come && baseline && !mode.update) gate::ExcuseAbsent(*baseline, run);
+  MEMTRACE_ASSIGN_OR_RETURN(gate::Comparison comparison, JudgeAndUpdate(baseline, path, run, policy, mode));
+  if (more_may_come) gate::WithholdGains(comparison);
+  return comparison;
 }
 
 absl::Status Annotate(const gate::Comparison& comparison, const Arguments& arguments) {
@@ -140,6 +148,7 @@ Command CheckCommand() {
           {"max-reserved", "[DEVICE=]SIZE", "Limit what the CUDA allocator reserves. Repeatable."},
           {"include-shared", "", "Count shared memory received from workers, which varies between runs."},
           {"include-workers", "", "Also gate the worker with the highest peak."},
+          {"running", "", "Judge what has been written so far, of a job that still runs or was stopped."},
           {"regions-only", "", "Gate only the regions that ran, even if the program has not ended."},
           {"junit", "FILE", "Also write JUnit XML.", 0, Flag::File::kWritten},
           {"baseline-run", "RUN", "With --html: the run that the baseline was made from, for its timeline.", 0,

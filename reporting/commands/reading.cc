@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "reporting/analyses/at_moment.h"
 #include "reporting/util/files.h"
 #include "reporting/util/status.h"
 #include "reporting/util/terminal.h"
@@ -97,6 +98,21 @@ absl::StatusOr<Reading> ReadRun(const std::vector<std::string>& paths, const Arg
   MEMTRACE_ASSIGN_OR_RETURN(reading.report,
                             BuildReport(*reading.run, options, arguments.Has("html") ? &reading.histories : nullptr));
   return reading;
+}
+
+absl::StatusOr<std::optional<When>> WhenFrom(const Arguments& arguments, const std::string& flag) {
+  const std::optional<std::string> text = arguments.Value(flag);
+  if (!text) return std::nullopt;
+  if (std::optional<When> when = When::Parse(*text)) return when;
+  return absl::InvalidArgumentError(absl::StrCat("--", flag, " takes ", kMomentExamples, ", not '", *text, "'"));
+}
+
+absl::Status ChooseMoment(const When& when, const std::string& flag, const Arguments& arguments, Reading& reading) {
+  MEMTRACE_ASSIGN_OR_RETURN(const ReportOptions options, ReportOptionsFrom(arguments));
+  const absl::Status added = AddMoment(*reading.run, options, when, reading.report);
+  if (!absl::IsNotFound(added)) return added;
+  return absl::NotFoundError(
+      absl::StrCat(reading.run->paths.front(), ": --", flag, " ", when.text, ": ", added.message()));
 }
 
 absl::StatusOr<HtmlOptions> HtmlOptionsFrom(const Arguments& arguments) {

@@ -49,6 +49,13 @@ struct Reading {
 
 absl::StatusOr<Reading> ReadRun(const std::vector<std::string>& paths, const Arguments& arguments);
 
+inline constexpr const char* kMomentExamples =
+    "peak, end, oom, a time since the start such as 90s or 5m, or the start of a step such as step:120";
+
+absl::StatusOr<std::optional<When>> WhenFrom(const Arguments& arguments, const std::string& flag);
+// Adds the moment to the report of a run. `flag` is for the message if the run has no such moment.
+absl::Status ChooseMoment(const When& when, const std::string& flag, const Arguments& arguments, Reading& reading);
+
 // Also refuses the flags that shape the page without --html.
 absl::StatusOr<HtmlOptions> HtmlOptionsFrom(const Arguments& arguments);
 // Writes the file that --html names: the page of `after`, or that of a comparison.

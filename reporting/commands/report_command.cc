@@ -1,5 +1,7 @@
 // `memtrace report`.
 #include <cstdio>
+#include <optional>
+#include <string>
 
 #include "reporting/commands/command.h"
 #include "reporting/commands/reading.h"
@@ -17,7 +19,9 @@ absl::StatusOr<int> PrintReport(const Arguments& arguments) {
   text.stacks = arguments.Has("stacks");
   MEMTRACE_ASSIGN_OR_RETURN(text.top, TopFrom(arguments));
   MEMTRACE_RETURN_IF_ERROR(HtmlOptionsFrom(arguments).status());
-  MEMTRACE_ASSIGN_OR_RETURN(const Reading reading, ReadRun(arguments.operands, arguments));
+  MEMTRACE_ASSIGN_OR_RETURN(const std::optional<When> when, WhenFrom(arguments, "at"));
+  MEMTRACE_ASSIGN_OR_RETURN(Reading reading, ReadRun(arguments.operands, arguments));
+  if (when) MEMTRACE_RETURN_IF_ERROR(ChooseMoment(*when, "at", arguments, reading));
   MEMTRACE_RETURN_IF_ERROR(
       PrintResult(arguments.Has("json") ? RenderJson(reading.report) : RenderText(reading.report, text)));
   if (arguments.Has("html")) MEMTRACE_RETURN_IF_ERROR(WritePage(arguments, reading));
@@ -37,6 +41,7 @@ Command ReportCommand() {
               "memtrace-out. Several are merged.",
           .flags = WithOwnCodeFlags(WithHtmlFlags({
               {"json", "", "Print the whole report as JSON."},
+              {"at", "WHEN", std::string("Show what was alive at this moment: ") + kMomentExamples + "."},
               {"top", "N", "Show N rows in each list, or `all`. Default: as many as fit one screen."},
               {"stacks", "", "Show whole stacks, with Python and C++ frames in call order."},
               {"group-by", "KEY", "Add the blocks up by one of: " + GroupingNames() + "."},

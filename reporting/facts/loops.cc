@@ -193,7 +193,7 @@ std::vector<Loop> FindLoops(CallTree& tree, const ProcessState& state, Sites& si
 }
 
 Steps DescribeSteps(const CallTree& tree, const Loop& loop, Sites& sites) {
-  Steps steps{.count = loop.clock.steps(), .loop = loop.kind, .end = loop.clock.end()};
+  Steps steps{.count = loop.clock.steps(), .loop = loop.kind, .head = loop.head, .end = loop.clock.end()};
   if (const Node& head = tree.nodes()[loop.head]; loop.head != CallTree::kMarks) {
     steps.counted_by = head.is_counter ? Steps::CountedBy::kRepeatingAllocations : Steps::CountedBy::kVisits;
     steps.site = sites.OfStack(head.stack);

@@ -6,6 +6,7 @@
 #include "reporting/facts/call_tree.h"
 #include "reporting/facts/cards.h"
 #include "reporting/facts/categorizer.h"
+#include "reporting/facts/guest.h"
 #include "reporting/facts/history.h"
 #include "reporting/facts/host_changes.h"
 #include "reporting/facts/kept_graphs.h"
@@ -41,6 +42,7 @@ struct ProcessReader {
   Outlines outlines{state};
   HostChanges changes{state, categorizer};
   HistoryWriter history{state, roles, categorizer};
+  Guest guest;
 
   std::unique_ptr<Observer> observer;
   Replay replay;

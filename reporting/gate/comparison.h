@@ -53,6 +53,13 @@ enum class Outcome : std::uint8_t {
   kUnjudged,
 };
 
+// What `diff` compares in place of the peaks.
+struct ComparedMoments {
+  When before;
+  When after;
+  bool of_one_run = false;
+};
+
 struct Comparison {
   Outcome outcome = Outcome::kCompared;
   std::vector<PeakComparison> peaks;  // in order of subject
@@ -63,6 +70,7 @@ struct Comparison {
   bool same_environment = true;  // false if torch's version or the thread count differs
   bool for_pytest = false;       // the user gave the plugin's flags, so advice names those
   std::string dry_run;           // the newer run's card; empty if it is real
+  std::optional<ComparedMoments> moments;
 };
 
 // Pairs the peaks and matches their sites; judges nothing. A region's device that one side lacks counts as empty there.

@@ -129,6 +129,12 @@ std::int64_t JsonValue::Count() const {
   return Expect(valid, "a whole number from 0 to 2^53 - 1") ? value_->get<std::int64_t>() : 0;
 }
 
+std::int64_t JsonValue::Seconds() const {
+  constexpr double kMostSeconds = 4e9;
+  const bool sound = present() && value_->is_number() && std::abs(value_->get<double>()) < kMostSeconds;
+  return Expect(sound, "a number of seconds") ? std::llround(value_->get<double>() * 1e9) : 0;
+}
+
 std::string JsonValue::Text() const {
   return Expect(present() && value_->is_string(), "a string") ? value_->get<std::string>() : "";
 }

@@ -41,7 +41,8 @@ class JsonValue {
   [[nodiscard]] std::vector<JsonValue> Items() const;
   [[nodiscard]] std::vector<std::pair<std::string, JsonValue>> Members() const;
   [[nodiscard]] std::int64_t Integer() const;
-  [[nodiscard]] std::int64_t Count() const;  // not negative
+  [[nodiscard]] std::int64_t Count() const;    // not negative
+  [[nodiscard]] std::int64_t Seconds() const;  // a number of them, as nanoseconds
   [[nodiscard]] std::string Text() const;
   [[nodiscard]] std::string TextOrCount() const;
   [[nodiscard]] bool Flag() const;

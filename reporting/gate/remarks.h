@@ -44,7 +44,9 @@ enum class Plain : std::uint8_t {
   kRegionsNotGated,
   kRegionsAreLowerBounds,
   kLinesOfTestsDropped,
-  kLeakWithoutRate
+  kLeakWithoutRate,
+  kJudgedSoFar,
+  kEndsDiffer
 };
 
 struct Incomplete {
@@ -71,7 +73,7 @@ struct ReceivedNotGated {
   std::string process;
 };
 struct Subjects {
-  enum class Are : std::uint8_t { kCapped, kAbsent, kIncomparable, kNew, kLower };
+  enum class Are : std::uint8_t { kCapped, kAbsent, kIncomparable, kNew, kLower, kNotYet };
   Are are = Are::kNew;
   std::vector<Subject> subjects;
 };
@@ -109,6 +111,9 @@ struct DependsOnThreads {
 struct ToleranceInBytes {
   std::string text;
 };
+struct SavedAtOtherMoment {
+  When saved;
+};
 struct BaselineFile {
   std::string path;
   bool written = false;
@@ -124,7 +129,8 @@ struct Remark {
                remark::EnvironmentDiffers, remark::WorkersNotGated, remark::ReceivedNotGated, remark::Subjects,
                remark::IdleLimit, remark::Incidents, remark::BaselineFile, remark::CommandFailed,
                remark::StoppedWorkers, remark::BorrowedNotGated, remark::MappedNotCompared, remark::Together,
-               remark::DependsOnThreads, remark::ToleranceInBytes, remark::CardDiffers, DryRun, Doubt, Refusal>
+               remark::DependsOnThreads, remark::ToleranceInBytes, remark::CardDiffers, remark::SavedAtOtherMoment,
+               DryRun, Doubt, Refusal>
       what;
   Side side = Side::kOnly;
 };

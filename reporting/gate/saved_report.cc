@@ -42,6 +42,16 @@ std::optional<Holding> ReadHolding(const JsonValue& json) {
   return Holding{.bytes = json["bytes"].Count(), .sites = ReadSites(json["sites"]), .phase = ReadPhase(json["phase"])};
 }
 
+// Its time counts from 0, as a saved report has no hosts.
+std::optional<AtMoment> ReadMoment(const JsonValue& json) {
+  if (!json.present()) return std::nullopt;
+  return AtMoment{.live = {.bytes = json["live_bytes"].Count(),
+                           .time = json["seconds"].Seconds(),
+                           .sites = ReadSites(json["sites"]),
+                           .step = json["step"].OptionalCount()},
+                  .exact = !json["exact"].present() || json["exact"].Flag()};
+}
+
 std::vector<DeviceUsage> ReadDevices(const JsonValue& json) {
   std::vector<DeviceUsage> devices;
   for (const auto& [name, entry] : json.Members()) {
@@ -56,6 +66,7 @@ std::vector<DeviceUsage> ReadDevices(const JsonValue& json) {
     device.peak.sites = ReadSites(entry["peak_sites"]);
     device.peak.phase = ReadPhase(entry["peak_phase"]);
     device.host = entry["host"].OptionalText();
+    device.at = ReadMoment(entry["at"]);
     device.gauge_peaks[static_cast<std::size_t>(format::Gauge::kBorrowed)] =
         entry["borrowed_peak_bytes"].OptionalCount().value_or(0);
     device.mapped_parameter_peak = entry["mapped_parameter_peak_bytes"].OptionalCount().value_or(0);
@@ -88,6 +99,8 @@ ProcessReport ReadProcess(const JsonValue& json) {
   if (json["ending"].OptionalText() == "running") process.ending = Ending::kRunning;
   process.dropped_events = json["dropped_events"].OptionalCount().value_or(0);
   process.devices = ReadDevices(json["devices"]);
+  for (DeviceUsage& device : process.devices)
+    device.at_end = ReadHolding(json["devices"][device.name]["at_end"]).value_or(Holding());
   return process;
 }
 
@@ -127,6 +140,11 @@ Report ReadReport(const JsonValue& root) {
   Report report{.complete = root["complete"].Flag(),
                 .command_status = root["command_status"].OptionalInteger().value_or(0),
                 .devices = ReadDevices(root["devices"])};
+  report.whole_so_far = report.complete || root["whole_so_far"].OptionalFlag();
+  if (root["at"].present()) {
+    report.at = When::Parse(root["at"].Text());
+    if (!report.at) root["at"].Reject("this is no moment that --at takes");
+  }
   for (const std::string& text : ReadTexts(root["problems"])) report.problems.emplace_back(Quoted{text});
   for (const JsonValue& entry : root["processes"].Items()) report.processes.push_back(ReadProcess(entry));
   if (const JsonValue dry = root["dry_run"]; dry.present()) {

@@ -20,6 +20,7 @@ struct ProcessInfo {
   std::int64_t pid = 0;
   std::int64_t parent_pid = 0;
   std::int64_t start_ticks = 0;
+  std::int64_t pid_namespace = 0;  // 0 if not known
   bool forked = false;
   bool worker = false;
   std::optional<std::int64_t> rank;

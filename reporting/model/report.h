@@ -21,6 +21,7 @@
 #include "reporting/model/process_info.h"
 #include "reporting/model/site.h"
 #include "reporting/model/steps.h"
+#include "reporting/model/when.h"
 
 namespace memtrace {
 
@@ -64,6 +65,13 @@ struct Holding {
   std::vector<GroupUsage> activation_modules;  // the activations by nn.Module class, largest first
 };
 
+// What was alive at the moment of Report::at.
+struct AtMoment {
+  Holding live;
+  std::string host;   // on whose clock its time is
+  bool exact = true;  // if not, the events of that moment were dropped, and this is the nearest that is known
+};
+
 struct CategoryPoint {
   Nanos time = 0;
   CategoryBytes bytes{};
@@ -84,6 +92,7 @@ struct DeviceUsage {
   std::int64_t capacity = -1;
 
   Holding peak;
+  std::optional<AtMoment> at;  // absent too for a process that was not alive then
   std::int64_t allocations = 0;
   std::int64_t allocated_bytes = 0;
   std::int64_t own_allocations = 0;  // without shared memory received
@@ -172,6 +181,7 @@ struct ProcessReport {
   std::int64_t events = 0;
   std::int64_t dropped_events = 0;  // those among `events` whose detail is gone
   bool complete = true;
+  bool whole_so_far = true;  // complete, but for the exit that it may not have reached
   std::vector<problem::InProcess> problems;
   std::int64_t rss_peak_bytes = 0;
   std::vector<DeviceUsage> devices;  // the CPU, then cards by ordinal
@@ -198,7 +208,9 @@ struct HostReport {
 struct Report {
   std::string run;
   std::optional<DryRun> dry_run;  // of all processes together
+  std::optional<When> at;         // the moment that the user asked about
   bool complete = true;
+  bool whole_so_far = true;          // no event was lost, though some process may not have reached its exit
   std::vector<Problem> problems;     // why it is not complete, and what could not be seen
   std::vector<Problem> notes;        // what else limits the figures, such as dropped detail
   std::int64_t command_status = 0;   // of the command that `memtrace run` started

@@ -34,7 +34,8 @@ struct Steps {
   std::int64_t count = 0;
   CountedBy counted_by = CountedBy::kMarks;
   LoopKind loop = LoopKind::kPlain;
-  Site site;  // the line that was counted, unless the program marks its steps
+  Site site;               // the line that was counted, unless the program marks its steps
+  std::uint32_t head = 0;  // the node of the replay's CallTree whose visits were counted
   std::vector<int> devices;
   std::vector<StepRow> rows;
   std::vector<StepRow> gap_ends;  // the step that ran at the end of each dropped stretch; no peaks

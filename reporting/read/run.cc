@@ -14,11 +14,10 @@
 #include <tuple>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "format/trace_format.h"
 #include "reporting/read/launches.h"
+#include "reporting/read/liveness.h"
 #include "reporting/read/trace_header.h"
 #include "reporting/util/files.h"
 #include "reporting/util/parallel.h"
@@ -112,21 +111,6 @@ std::optional<Nanos> StartOfRun(const std::string& folder) {
     }
   }
   return start;
-}
-
-std::string ReadProc(const std::string& path) {
-  return std::string(absl::StripAsciiWhitespace(ReadWholeFile(path).value_or("")));
-}
-
-bool IsRunning(const ProcessInfo& info) {
-  static const std::string boot = ReadProc("/proc/sys/kernel/random/boot_id");
-  if (boot.empty() || info.boot != boot) return false;
-  // The fields after the program's name, which may hold anything.
-  const std::string stat = ReadProc(absl::StrCat("/proc/", info.pid, "/stat"));
-  const std::vector<std::string> fields = absl::StrSplit(stat.substr(stat.rfind(')') + 1), ' ', absl::SkipEmpty());
-  constexpr std::size_t kStartTimeField = 19;
-  return fields.size() > kStartTimeField && fields[0] != "Z" && fields[0] != "X" &&
-         fields[kStartTimeField] == absl::StrCat(info.start_ticks);
 }
 
 // Joins the parts of each process's series. A file that was given twice, or also as gzip, is taken once.
@@ -224,8 +208,7 @@ absl::StatusOr<Run> OpenPath(const std::string& path) {
   NoteUnwrittenRun(path, run);
   // A job that was not traced at all leaves nothing behind, so the age is the only sign that this run is an old one.
   constexpr Nanos kOld = Nanos{600} * 1'000'000'000;
-  const Nanos age = std::time(nullptr) * Nanos{1'000'000'000} -
-                    ModifiedAt(run.processes.empty() ? newest : run.processes.front().files.back().path);
+  const Nanos age = UnixNow() - ModifiedAt(run.processes.empty() ? newest : run.processes.front().files.back().path);
   run.notices.insert(
       run.notices.begin(),
       absl::StrCat("reading ", newest, runs.size() > 1 ? absl::StrCat(", the newest of ", runs.size(), " runs") : "",

@@ -134,6 +134,7 @@ class HeaderParser {
     if (key == "pid") return Read(info.pid);
     if (key == "parent_pid") return Read(info.parent_pid);
     if (key == "start_ticks") return Read(info.start_ticks);
+    if (key == "pid_namespace") return Read(info.pid_namespace);
     if (key == "forked") return Read(info.forked);
     if (key == "rank") return Read(info.rank);
     if (key == "local_rank") return Read(info.local_rank);

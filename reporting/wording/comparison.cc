@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "reporting/util/text.h"
+#include "reporting/wording/moments.h"
 
 namespace memtrace::gate {
 namespace {
@@ -78,7 +79,16 @@ std::string Failures(const Comparison& comparison) {
   return absl::StrJoin(parts, ", ");
 }
 
+std::string MomentsWords(const ComparedMoments& moments) {
+  const std::string before = MomentWords(moments.before);
+  const std::string after = MomentWords(moments.after);
+  if (moments.of_one_run) return absl::StrCat("from ", before, " to ", after);
+  return moments.before.SameAs(moments.after) ? "at " + after : absl::StrCat("at ", before, " and at ", after);
+}
+
 }  // namespace
+
+std::string PlaceWords(const Comparison& comparison) { return comparison.moments ? "On" : "At the peak of"; }
 
 std::string NameOf(Verdict verdict) {
   return NameIn(std::array{"passed", "dropped", "new", "failed", "unjudged"}, verdict);
@@ -91,7 +101,9 @@ std::string NameOf(Outcome outcome) {
 std::string Headline(const Comparison& comparison) {
   switch (comparison.outcome) {
     case Outcome::kCompared:
-      return "Peak memory, old and new";
+      if (!comparison.moments) return "Peak memory, old and new";
+      return absl::StrCat("Memory ", MomentsWords(*comparison.moments),
+                          comparison.moments->of_one_run ? "" : ", old and new");
     case Outcome::kPassed:
       return "Memory check passed";
     case Outcome::kUpdated:
@@ -118,8 +130,8 @@ PeakTable TableOf(const Comparison& comparison) {
   peaks.resize(peaks.size() - table.left_out);
   std::sort(peaks.begin(), peaks.end(), [](const auto* a, const auto* b) { return a->subject < b->subject; });
   const bool diff = comparison.outcome == Outcome::kCompared;
-  table.rows.push_back({"peak of", diff ? "old" : "baseline", diff ? "new" : "this run", "change", "allocations",
-                        "reserved", "verdict"});
+  table.rows.push_back({comparison.moments ? "alive on" : "peak of", diff ? "old" : "baseline",
+                        diff ? "new" : "this run", "change", "allocations", "reserved", "verdict"});
   for (const PeakComparison* peak : peaks) table.rows.push_back(RowOf(*peak, comparison.outcome));
   DropEmptyColumns(table.rows);
   return table;

@@ -19,6 +19,9 @@ std::string NameOf(Outcome outcome);
 // "Memory check failed: 1 peak too high, 1 new leak."
 std::string Headline(const Comparison& comparison);
 
+// What comes before a subject in a heading: "At the peak of", or "On" where other moments are compared.
+std::string PlaceWords(const Comparison& comparison);
+
 // "train.py:41 in step, via modeling_gpt2.py:310".
 std::string Describe(const Site& site);
 

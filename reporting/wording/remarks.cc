@@ -50,7 +50,9 @@ struct Speaker {
         "The trace lacks some passes through the regions, so their peaks are lower bounds.",
         "Some tests' lines are no longer in the trace; raise MEMTRACE_MAX_SIZE to record them.",
         "The baseline accepts a leak without saying how fast it grows, so a faster one would pass. Run with --update "
-        "to record its rate."};
+        "to record its rate.",
+        "Only what has been written so far is judged.",
+        "The peaks are alike, but what is alive at the end differs. To see how, add --at end."};
     return NameIn(kSentences, plain);
   }
   std::string operator()(const remark::Incomplete& trace) const {
@@ -96,7 +98,8 @@ struct Speaker {
         "The baseline was recorded with other settings of --include-shared or --include-workers: " + list +
             ". Record it again with " + update + ".",
         "Not in the baseline, so not compared: " + list + ". Record with " + update + ".",
-        "Clearly under the baseline: " + list + ". Run with " + update + " to lower the baseline."};
+        "Clearly under the baseline: " + list + ". Run with " + update + " to lower the baseline.",
+        "In the baseline, and not in this run so far: " + list + "."};
     return NameIn(sentences, marked.are);
   }
   std::string operator()(const remark::IdleLimit& idle) const {
@@ -143,6 +146,9 @@ struct Speaker {
   std::string operator()(const remark::ToleranceInBytes& tolerance) const {
     return absl::StrCat("Warning: the tolerance ", tolerance.text, " has no unit, so it is a number of bytes. Write ",
                         tolerance.text, "% for a percentage, or ", tolerance.text, "B to keep this meaning.");
+  }
+  std::string operator()(const remark::SavedAtOtherMoment& report) const {
+    return "This report was saved with --at " + report.saved.text + ", so that is the moment compared.";
   }
   std::string operator()(const remark::BaselineFile& file) const {
     return file.written ? "Wrote " + file.path + ". Commit it." : file.path + " was not written.";

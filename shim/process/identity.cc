@@ -113,6 +113,12 @@ std::int64_t StartTicks() {
   return LeadingInteger(fields).value_or(0);
 }
 
+// The number in "pid:[4026531836]". A reader in another container cannot tell from the pid whether this process lives.
+std::int64_t PidNamespace() {
+  std::array<char, 64> buffer{};
+  return LeadingInteger(AfterLast(ReadLink("/proc/self/ns/pid", buffer), '[')).value_or(0);
+}
+
 }  // namespace
 
 void Identity::NoteStart() {
@@ -218,7 +224,8 @@ void Identity::Describe(const Settings& settings, std::string_view python_versio
   const std::string_view boot = Strip(ReadStart("/proc/sys/kernel/random/boot_id", buffer));
   out.Member("boot", boot.empty() ? "unknown" : boot);
   out.Raw("\"pid\":", pid_, ",\"parent_pid\":", parent_pid_, ",\"start_ticks\":", StartTicks(),
-          ",\"forked\":", forked_ ? "true" : "false", ",\"restart\":", restart_, ',');
+          ",\"pid_namespace\":", PidNamespace(), ",\"forked\":", forked_ ? "true" : "false", ",\"restart\":", restart_,
+          ',');
   out.Member("rank", rank_);
   out.Member("local_rank", local_rank_);
   out.Member("world_size", world_size_);

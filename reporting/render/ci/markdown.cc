@@ -103,7 +103,7 @@ std::string ComparisonMarkdown(const Comparison& comparison, std::size_t sites) 
       absl::StrCat("### ", Headline(comparison), "\n", ListMarkdown(Reasons(comparison)),
                    TableMarkdown(TableOf(comparison)), IncidentsMarkdown("New OOM", comparison.new_ooms, sites));
   for (const Explained& explained : PeaksToExplain(comparison)) {
-    absl::StrAppend(&text, "\n#### At the peak of ", Prose(TitleOf(explained)), "\n",
+    absl::StrAppend(&text, "\n#### ", PlaceWords(comparison), " ", Prose(TitleOf(explained)), "\n",
                     ListMarkdown(Sentences(*explained.peak)),
                     SitesMarkdown(SitesToShow(*explained.peak, comparison.outcome, sites)));
   }

@@ -66,17 +66,19 @@ Json PeaksData(const gate::Comparison& comparison) {
   return peaks;
 }
 
-std::string PeakMessage(const gate::Explained& explained) {
+std::string PeakMessage(const gate::Explained& explained, bool at_moments) {
+  const char* const what = at_moments ? "The total" : "The peak";
   const gate::PeakComparison& peak = *explained.peak;
   std::vector<std::string> parts = Sentences(peak);
   if (peak.faults.empty() && peak.before && peak.after) {
     parts.insert(parts.begin(), peak.growth() == 0
-                                    ? absl::StrCat("The peak stayed at ", FormatBytes(peak.new_bytes()), ".")
-                                    : absl::StrCat("The peak went from ", FormatBytes(peak.old_bytes()), " to ",
+                                    ? absl::StrCat(what, " stayed at ", FormatBytes(peak.new_bytes()), ".")
+                                    : absl::StrCat(what, " went from ", FormatBytes(peak.old_bytes()), " to ",
                                                    FormatBytes(peak.new_bytes()), ": ",
                                                    gate::FormatGrowth(peak.old_bytes(), peak.new_bytes()), "."));
   } else if (peak.faults.empty()) {
-    parts.push_back(absl::StrCat("Only the ", peak.after ? "new" : "old", " run has this peak, of ",
+    parts.push_back(absl::StrCat("Only the ", peak.after ? "new" : "old",
+                                 at_moments ? " run has this device, with " : " run has this peak, of ",
                                  FormatBytes(std::abs(peak.growth())), "."));
   }
 
@@ -97,7 +99,7 @@ Json SentencesData(const gate::Comparison& comparison) {
   for (const gate::Incident& oom : comparison.new_ooms) add("new OOM", true, Sentence(oom));
   for (const gate::Explained& explained : gate::PeaksToExplain(comparison)) {
     const bool failed = explained.peak->verdict == gate::Verdict::kFailed;
-    add(failed ? "too high" : "changed", failed, PeakMessage(explained));
+    add(failed ? "too high" : "changed", failed, PeakMessage(explained, comparison.moments.has_value()));
   }
   for (const gate::Incident& leak : comparison.new_leaks) add("new leak", true, Sentence(leak));
   if (sentences.empty()) {
@@ -115,6 +117,7 @@ Json ComparisonData(const gate::Comparison& comparison, const std::string& input
   const bool diff = comparison.outcome == gate::Outcome::kCompared;
   return {{"command", diff ? "diff" : "check"},
           {"inputs", inputs},
+          {"moments", comparison.moments ? Json(gate::Headline(comparison)) : Json()},
           {"outcome", diff ? Json() : Json(NameOf(comparison.outcome))},
           {"sentences", SentencesData(comparison)},
           {"peaks", PeaksData(comparison)}};

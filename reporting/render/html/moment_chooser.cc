@@ -44,6 +44,7 @@ MomentChooser::MomentChooser(const History& history, const ProcessReport& proces
   std::vector<std::int64_t> ticks;
   for (const DeviceUsage& usage : process.devices) {
     if (usage.peak.bytes > 0) ticks.push_back(usage.peak.tick);
+    if (usage.at) ticks.push_back(usage.at->live.tick);
   }
   for (const Oom& oom : process.ooms) {
     if (oom.live && (&oom == &process.ooms.front() || &oom == &process.ooms.back())) ticks.push_back(oom.live->tick);

@@ -70,6 +70,13 @@ Json Maps(const ProcessReport& process, const DeviceUsage& device, std::size_t p
   return maps;
 }
 
+// The moment at which the page opens, if the user chose one.
+Json MomentData(const DeviceUsage& device, Nanos origin, const Limits& limits, Catalog& catalog) {
+  if (!device.at) return {};
+  const Holding& live = device.at->live;
+  return {{"time", live.time - origin}, {"bytes", live.bytes}, {"holders", PeakHolders(live, limits.sites, catalog)}};
+}
+
 Json TrackData(const ProcessReport& process, const DeviceUsage& device, const Limits& limits, Catalog& catalog) {
   const Nanos origin = process.info.start_time;
   Json regions = Json::array();
@@ -89,6 +96,7 @@ Json TrackData(const ProcessReport& process, const DeviceUsage& device, const Li
           {"reserved_peak_bytes", device.gauge_peak(Gauge::kReserved)},
           {"peak_time", device.peak.time - origin},
           {"peak_holders", PeakHolders(device.peak, limits.sites, catalog)},
+          {"at", MomentData(device, origin, limits, catalog)},
           {"outline", device.outline.highs},
           {"busy", {device.outline.from - origin, device.outline.to - origin}},
           {"ooms", std::count_if(process.ooms.begin(), process.ooms.end(),

@@ -9,6 +9,7 @@
 #include "reporting/wording/cards.h"
 #include "reporting/wording/dry_run.h"
 #include "reporting/wording/findings.h"
+#include "reporting/wording/moments.h"
 #include "reporting/wording/ooms.h"
 #include "reporting/wording/run.h"
 
@@ -35,6 +36,14 @@ std::vector<Statement> Statements(const Report& report) {
     if (run->refusal) statements.push_back({"dry_run", Sentence(*run->refusal), &run->refusal->site});
     for (const Doubt& doubt : run->doubts) statements.push_back({"doubt", Sentence(doubt), &doubt.site});
   }
+  std::vector<Statement> moment;
+  for (const std::string& sentence : NearestMomentSentences(report)) moment.push_back({"note", sentence});
+  for (const DeviceUsage& device : report.devices) {
+    if (!device.at || report.at->kind == When::Kind::kPeak || device.peak.bytes == 0) continue;
+    const std::vector<SiteUsage>& sites = device.at->live.sites;
+    moment.push_back({"moment", MomentSentence(report, device), sites.empty() ? nullptr : &sites.front().site});
+  }
+  statements.insert(statements.begin(), moment.begin(), moment.end());
   for (const Finding& finding : report.findings) {
     statements.push_back({NameIn(kFindingKindNames, finding.kind), Sentence(finding),
                           finding.site ? &*finding.site : nullptr, finding.processes});

@@ -96,6 +96,8 @@ std::string RenderJson(const Comparison& comparison) {
     json["verdict"] = NameOf(outcome);
     json["reasons"] = Reasons(comparison);
   }
+  if (comparison.moments)
+    json["at"] = {{"old", comparison.moments->before.text}, {"new", comparison.moments->after.text}};
   json["notes"] = Notes(comparison);
   json["same_environment"] = comparison.same_environment;
   json["dry_run"] = comparison.dry_run.empty() ? Json() : Json{{"card", comparison.dry_run}};

@@ -15,6 +15,7 @@
 #include "reporting/render/json/values.h"
 #include "reporting/util/text.h"
 #include "reporting/wording/findings.h"
+#include "reporting/wording/moments.h"
 #include "reporting/wording/run.h"
 
 namespace memtrace {
@@ -89,6 +90,17 @@ Json RegionsToJson(const std::vector<RegionUsage>& regions) {
   return list;
 }
 
+Json MomentToJson(const AtMoment& at, Nanos start) {
+  Json json = {{"seconds", Seconds(at.live.time - start)},
+               {"live_bytes", at.live.bytes},
+               {"exact", at.exact},
+               {"host", at.host},
+               {"step", OrNull(at.live.step)}};
+  json.update(HoldingToJson(at.live));
+  json.erase("bytes");
+  return json;
+}
+
 // What a process's device and a host's have in common. Times count from `start`.
 Json DeviceToJson(const DeviceUsage& usage, Nanos start) {
   Json json = {{"peak_bytes", usage.peak.bytes},
@@ -128,6 +140,7 @@ Json HostDevicesToJson(const std::vector<DeviceUsage>& devices, const Report& re
     device["host"] = usage.host;
     device["peak_exact"] = usage.peak_caveat.exact();
     device["peak_caveat"] = OrNull(CaveatWords(usage.peak_caveat));
+    if (usage.at) device["at"] = MomentToJson(*usage.at, report.StartOf(usage.at->host));
     if (!with_sites) device.erase("peak_sites");
   }
   return json;
@@ -168,6 +181,7 @@ Json ProcessToJson(const ProcessReport& process) {
       device["gated_peak_sites"] = SitesToJson(usage.own_tensors_peak);
       device["gated_peak_sites_exact"] = usage.own_tensors_peak.sites_exact;
     }
+    if (usage.at) device["at"] = MomentToJson(*usage.at, info.start_time);
     if (process.unfinished()) device["at_end"] = HoldingToJson(usage.at_end);
     for (const Category category : {Category::kParameters, Category::kGradients, Category::kOptimizer}) {
       device["category_peaks"][NameIn(kCategoryNames, category)] =
@@ -263,9 +277,12 @@ std::string RenderJson(const Report& report) {
                {"run", report.run},
                {"dry_run", DryRunToJson(report.dry_run)},
                {"complete", report.complete},
+               {"whole_so_far", report.whole_so_far},
                {"problems", Sentences(report.problems)},
                {"notes", Sentences(report.notes)},
                {"steps", report.steps}};
+  if (report.at) json["at"] = report.at->text;
+  for (const std::string& sentence : NearestMomentSentences(report)) json["notes"].push_back(sentence);
   if (report.command_status != 0) json["command_status"] = report.command_status;
   json["devices"] = HostDevicesToJson(report.devices, report, /*with_sites=*/true);
   json["hosts"] = Each(report.hosts, [&](const HostReport& host) -> Json {

@@ -84,7 +84,7 @@ std::string ComparisonText(const Comparison& comparison, const Terminal& termina
                                   IncidentsText("New OOM", comparison.new_ooms, terminal, sites));
   const std::vector<Explained> peaks = PeaksToExplain(comparison);
   for (const Explained& explained : peaks) {
-    absl::StrAppend(&text, "\nAt the peak of ", terminal.Paint(Ink::kBold, TitleOf(explained)), ":\n",
+    absl::StrAppend(&text, "\n", PlaceWords(comparison), " ", terminal.Paint(Ink::kBold, TitleOf(explained)), ":\n",
                     PeakText(*explained.peak, comparison.outcome, terminal, sites));
   }
   if (peaks.empty() && comparison.outcome == Outcome::kCompared) text += absl::StrCat("\n", kNothingChanged, "\n");

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -20,6 +21,7 @@
 #include "reporting/util/text.h"
 #include "reporting/wording/dry_run.h"
 #include "reporting/wording/findings.h"
+#include "reporting/wording/moments.h"
 #include "reporting/wording/ooms.h"
 #include "reporting/wording/run.h"
 
@@ -79,7 +81,11 @@ class TextReport {
     AddDryRun();
     AddOoms();
     AddFindings();
-    AddDeath();
+    if (has_moment()) {
+      AddMoment();
+    } else {
+      AddDeath();
+    }
     AddDevices();
     if (detail_ == Detail::kFull) text_ += RenderStepsAndMemory(report_, kFewestRows, terminal_);
     text_ += RenderRegions(report_.regions, terminal_, rows_);
@@ -97,6 +103,8 @@ class TextReport {
 
  private:
   [[nodiscard]] bool several() const { return report_.processes.size() > 1; }
+
+  [[nodiscard]] bool has_moment() const { return report_.at && report_.at->kind != When::Kind::kPeak; }
 
   [[nodiscard]] std::string Who(const ProcessReport& process) const {
     if (!several()) return "";
@@ -216,6 +224,29 @@ class TextReport {
     AddRest(report_.findings.size(), rows_, "more");
   }
 
+  // The moment that the user asked for takes the place of the peak's tables. Cards come first, the fullest first.
+  void AddMoment() {
+    std::vector<const DeviceUsage*> devices;
+    for (const DeviceUsage& usage : report_.devices) devices.push_back(&usage);
+    std::ranges::stable_sort(devices, std::greater(), [](const DeviceUsage* usage) {
+      return std::pair(usage->device != format::kCpuDevice && usage->at->live.bytes > 0, usage->at->live.bytes);
+    });
+    Line("");
+    for (const std::string& sentence : NearestMomentSentences(report_)) Paragraph("Note: ", Ink::kYellow, sentence);
+    for (const DeviceUsage* usage : devices)
+      AddMomentOn(*usage, usage == devices.front() || options_.top || (devices.size() <= 3 && rows_ > kFewestRows));
+  }
+
+  void AddMomentOn(const DeviceUsage& usage, bool in_full) {
+    const AtMoment& at = *usage.at;
+    Line(terminal_.Paint(Ink::kBold, absl::StrCat(usage.name, " holds ", FormatBytes(at.live.bytes))) +
+         TerminalSafe(
+             absl::StrCat(" at ", MomentWords(report_, usage), report_.hosts.size() > 1 ? " on " + at.host : "")));
+    if (!in_full) return;
+    AddCategories(at.live);
+    AddSites(at.live, "at that moment above");
+  }
+
   // Of the ranks that died, the one that held the most is the likeliest to have been killed for it.
   void AddDeath() {
     const ProcessReport* chosen = nullptr;
@@ -255,8 +286,8 @@ class TextReport {
                      [&](const auto* a, const auto* b) { return weight(*a) > weight(*b); });
     const std::size_t shown = detail_ == Detail::kEssential ? rows_ + 1 : devices.size();
     for (std::size_t i = 0; i < std::min(devices.size(), shown); ++i) {
-      const bool in_full = i == 0 || options_.top || (devices.size() <= 3 && rows_ > kFewestRows);
-      if (in_full || i == 1) Line("");
+      const bool in_full = !has_moment() && (i == 0 || options_.top || (devices.size() <= 3 && rows_ > kFewestRows));
+      if (in_full || i == (has_moment() ? 0 : 1)) Line("");
       AddDevice(*devices[i], report_.StartOf(devices[i]->host), in_full, i == 0 || options_.top);
     }
     AddRest(devices.size(), shown, "more devices");
@@ -328,9 +359,10 @@ class TextReport {
       Line("");
       Line(terminal_.Paint(
           Ink::kBold, absl::StrCat("== ", process.Label(), " on ", process.info.host, ", ", EndingWords(process))));
-      for (const DeviceUsage& usage : process.devices) AddDevice(usage, process.info.start_time, /*in_full=*/true);
+      for (const DeviceUsage& usage : process.devices) AddDevice(usage, process.info.start_time, !has_moment());
       for (const DeviceUsage& usage : process.devices) {
-        if (process.unfinished() && usage.at_end.bytes > 0) AddEnd(process, usage);
+        if (has_moment() && usage.at) AddMomentOn(usage, /*in_full=*/true);
+        if (!has_moment() && process.unfinished() && usage.at_end.bytes > 0) AddEnd(process, usage);
       }
     }
   }

@@ -33,6 +33,7 @@ class Side {
     fill(this.absent, !series && (this.run ? "This run has no tensors on that device." : NO_TRACE));
     Object.assign(this.timeline.options, options);
     if (series) this.timeline.show(series);
+    if (series && chosen.track.at) this.timeline.goTo(lastAtMost(series.start, chosen.track.at.time));
   }
 }
 
@@ -58,7 +59,7 @@ async function showComparison(root, comparison, runs) {
                             {name: "Changes", sortBy: 0, limit: 8, empty: "Every site holds what it held."});
   let current;
   const peaks = new Table([
-    {title: "Peak of", key: (row) => row.label, cell: (row) => link(row.label, () => choose(row))}, ...changeColumns(),
+    {title: comparison.moments ? "Alive on" : "Peak of", key: (row) => row.label, cell: (row) => link(row.label, () => choose(row))}, ...changeColumns(),
     {title: "", width: "84px", cell: (row) => el(row.verdict === "failed" ? "b.bad" : "span.muted", null, row.verdict)},
   ], {name: "Peaks", limit: 6, chosen: (row) => row === current});
 
@@ -67,7 +68,7 @@ async function showComparison(root, comparison, runs) {
     const focused = [...peaks.body.querySelectorAll("button")].indexOf(document.activeElement);
     peaks.show(comparison.peaks);
     peaks.body.querySelectorAll("button")[focused]?.focus();
-    fill(title, `Sites that changed at the peak of ${peak.label}`);
+    fill(title, comparison.moments ? `${comparison.moments}: sites that changed on ${peak.label}` : `Sites that changed at the peak of ${peak.label}`);
     changes.show(peak.changes);
     moment.node.hidden = true;
     const figures = [peak.old_bytes, peak.new_bytes];
@@ -76,7 +77,7 @@ async function showComparison(root, comparison, runs) {
     for (const [i, side] of sides.entries()) {
       // The figure of a region, or of several processes together, is no level of a timeline.
       const own = choices[i][0]?.track;
-      const comparable = peak.region === null && [own?.peak_bytes, own?.gated_bytes].includes(figures[i]) && figures[1 - i] > 0 && (i === 1 || !runs[1]);
+      const comparable = !comparison.moments && peak.region === null && [own?.peak_bytes, own?.gated_bytes].includes(figures[i]) && figures[1 - i] > 0 && (i === 1 || !runs[1]);
       const rules = comparable ? [{bytes: figures[1 - i], label: `${i ? "old" : "new"} peak ${formatBytes(figures[1 - i])}`}] : [];
       if (current === peak) await side.show(choices[i], 0, {ceiling, rules});
     }

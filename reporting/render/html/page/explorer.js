@@ -5,7 +5,7 @@ const NO_TIMELINE = "This file has no timeline for this process, to stay small. 
 /** Where a reader wants to start: an OOM, else the highest main process, on a card if it used one. */
 function firstChoice(run) {
   const choices = run.processes.flatMap((process) => process.tracks.map((track) => ({process, track})));
-  const rank = ({process, track}) => [track.ooms > 0, !process.worker, track.device !== "cpu", track.peak_bytes];
+  const rank = ({process, track}) => [Boolean(track.at), track.ooms > 0, !process.worker, track.device !== "cpu", track.peak_bytes];
   return sortByRank(choices, rank)[0];
 }
 
@@ -33,7 +33,7 @@ class Explorer {
   async start() {
     const {process, track} = firstChoice(this.run);
     await this.choose(process, track);
-    if (track.ooms > 0 && track.timeline) this.timeline.goTo(this.timeline.series.ooms.at(-1));
+    if (track.ooms > 0 && track.timeline && !track.at) this.timeline.goTo(this.timeline.series.ooms.at(-1));
   }
 
   /** Stays on the device, or at least on its kind, where the process has it. */
@@ -67,6 +67,14 @@ class Explorer {
     this.absent.hidden = Boolean(series);
     if (series) this.timeline.show(series);
     else this.moment.showPeak(this.run, track);
+    if (track.at) this.showChosenMoment(series, track.at);
+  }
+
+  /** The moment that --at named. Where the timeline does not have that very one, its sites come without their stacks. */
+  showChosenMoment(series, at) {
+    const moment = series ? lastAtMost(series.start, at.time) : -1;
+    this.timeline.goTo(moment);
+    if (series?.total[moment] !== at.bytes) this.moment.showHolders(this.run, at.holders, "", "", formatTime(at.time));
   }
 
   onSelect(series, moment) {

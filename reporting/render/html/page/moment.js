@@ -57,8 +57,11 @@ class MomentPanel {
 
   /** For a peak that is on no timeline of this file: a track's or a whole device's. */
   showPeak(run, track, prefix = "") {
-    const alive = track.peak_holders.map(([holder, bytes, count]) => ({holder: run.holders[holder], bytes, count}));
-    this.show(run, alive, prefix, " at the peak", track.peak_time && formatTime(track.peak_time));
+    this.showHolders(run, track.peak_holders, prefix, " at the peak", track.peak_time && formatTime(track.peak_time));
+  }
+
+  showHolders(run, holders, ...caption) {
+    this.show(run, holders.map(([holder, bytes, count]) => ({holder: run.holders[holder], bytes, count})), ...caption);
   }
 
   show(run, alive, prefix, name, when) {
