@@ -28,6 +28,7 @@ shim_core_sources = files(
   'process/identity.cc',
   'process/memory_sampler.cc',
   'process/messages.cc',
+  'process/requests.cc',
   'process/retire.cc',
   'process/role.cc',
   'process/settings.cc',

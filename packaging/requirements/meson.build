@@ -22,6 +22,18 @@ foreach library : [
   requirements += [[library[0] + ', with its headers', found, library[2]]]
 endforeach
 
+# Debian builds cpp-httplib as a library. Elsewhere it is one header, which pkg-config does not know.
+httplib = dependency('cpp-httplib', required: false, include_type: 'system')
+requirements += [
+  [
+    'cpp-httplib, with its header',
+    httplib.found() or cpp.has_header('httplib.h'),
+    ['libcpp-httplib-dev', 'cpp-httplib-devel', 'cpp-httplib'],
+  ],
+  # The command loads the library itself, when it needs it.
+  ['ncurses, with its headers', cpp.has_header('curses.h'), ['libncurses-dev', 'ncurses-devel', 'ncurses']],
+]
+
 missing = ''
 apt = 'apt install'
 dnf = 'dnf install'

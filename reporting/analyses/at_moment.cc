@@ -16,7 +16,7 @@
 #include "absl/strings/str_cat.h"
 #include "reporting/facts/chosen_moment.h"
 #include "reporting/facts/process_facts.h"
-#include "reporting/read/liveness.h"
+#include "reporting/util/clock.h"
 #include "reporting/util/parallel.h"
 #include "reporting/util/status.h"
 #include "reporting/util/text.h"

@@ -46,8 +46,8 @@ absl::StatusOr<gate::CheckMode> ModeFrom(const Arguments& arguments) {
   return mode;
 }
 
-absl::StatusOr<Reading> RunFrom(const Arguments& arguments) {
-  absl::StatusOr<Reading> side =
+absl::StatusOr<LoadedRun> RunFrom(const Arguments& arguments) {
+  absl::StatusOr<LoadedRun> side =
       LoadSide(arguments.operands.empty() ? kDefaultRunFolder : arguments.operands[0], arguments);
   if (!absl::IsNotFound(side.status())) return side;
   return absl::NotFoundError(
@@ -56,7 +56,7 @@ absl::StatusOr<Reading> RunFrom(const Arguments& arguments) {
 
 // Leaves the run in `side`, once it has been read.
 absl::StatusOr<gate::Comparison> ReadAndJudge(const Arguments& arguments, const gate::Policy& flags,
-                                              gate::CheckMode mode, Reading& side) {
+                                              gate::CheckMode mode, LoadedRun& side) {
   const std::string path = arguments.Value("baseline").value_or("");
   std::optional<gate::Baseline> baseline;
   if (!path.empty()) {
@@ -87,10 +87,10 @@ absl::Status Annotate(const gate::Comparison& comparison, const Arguments& argum
 }
 
 // The run behind the baseline is only drawn, so the verdict does not depend on whether it is still there.
-absl::Status Draw(gate::Comparison comparison, const Arguments& arguments, const Reading& side) {
-  Reading baseline{.name = arguments.Value("baseline").value_or("")};
+absl::Status Draw(gate::Comparison comparison, const Arguments& arguments, const LoadedRun& side) {
+  LoadedRun baseline{.name = arguments.Value("baseline").value_or("")};
   if (const auto path = arguments.Value("baseline-run")) {
-    if (absl::StatusOr<Reading> loaded = LoadSide(*path, arguments); loaded.ok()) {
+    if (absl::StatusOr<LoadedRun> loaded = LoadSide(*path, arguments); loaded.ok()) {
       baseline = *std::move(loaded);
     } else {
       const std::string error = absl::StrCat("--baseline-run is not drawn: ", loaded.status().message());
@@ -107,7 +107,7 @@ absl::StatusOr<int> Check(const Arguments& arguments) {
   MEMTRACE_ASSIGN_OR_RETURN(const std::size_t sites, SitesShown(arguments));
   MEMTRACE_RETURN_IF_ERROR(HtmlOptionsFrom(arguments).status());
   // Input that cannot be read is a verdict too, so that no output file still holds an earlier run's.
-  Reading side;
+  LoadedRun side;
   absl::StatusOr<gate::Comparison> judged = ReadAndJudge(arguments, flags, mode, side);
   const gate::Comparison comparison =
       judged.ok() ? *std::move(judged)

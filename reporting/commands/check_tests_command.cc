@@ -24,8 +24,8 @@ absl::StatusOr<int> CheckTests(const Arguments& arguments) {
     return kExitOk;
   }
 
-  MEMTRACE_ASSIGN_OR_RETURN(const Reading run,
-                            arguments.operands.empty() ? Reading() : ReadRun(arguments.operands, arguments));
+  MEMTRACE_ASSIGN_OR_RETURN(const LoadedRun run,
+                            arguments.operands.empty() ? LoadedRun() : ReadRun(arguments.operands, arguments));
   MEMTRACE_ASSIGN_OR_RETURN(gate::Measurement tests, gate::MeasureTests(*arguments.Value("figures"), run.report));
   const auto lacks_lines = [](const auto& entry) { return entry.second.bytes > 0 && entry.second.sites.empty(); };
   if (mode.update && std::ranges::any_of(tests.peaks, lacks_lines))

@@ -8,6 +8,7 @@ namespace memtrace {
 Command RunCommand();
 Command FitCommand();
 Command ReportCommand();
+Command WatchCommand();
 Command DiffCommand();
 Command CheckCommand();
 Command ExportCommand();
@@ -21,6 +22,7 @@ std::vector<Command> Commands() {
       RunCommand(),         //
       FitCommand(),         //
       ReportCommand(),      //
+      WatchCommand(),       //
       DiffCommand(),        //
       CheckCommand(),       //
       ExportCommand(),      //

@@ -36,12 +36,12 @@ std::vector<Flag> WithComparisonFlags(std::vector<Flag> flags) {
   return WithOwnCodeFlags(WithHtmlFlags(std::move(flags)));
 }
 
-absl::StatusOr<Reading> LoadSide(const std::string& path, const Arguments& arguments) {
+absl::StatusOr<LoadedRun> LoadSide(const std::string& path, const Arguments& arguments) {
   MEMTRACE_ASSIGN_OR_RETURN(std::optional<Report> saved, gate::ReadIfSavedReport(path, !arguments.Has("no-source")));
   if (!saved) return ReadRun({path}, arguments);
   if (arguments.Has("own") || arguments.Has("not-own"))
     PrintNotice(path + ": a saved report keeps its sites; give --own and --not-own to `memtrace report`");
-  return Reading{.name = path, .report = *std::move(saved)};
+  return LoadedRun{.name = path, .report = *std::move(saved)};
 }
 
 absl::StatusOr<std::optional<gate::Baseline>> LoadBaseline(const std::string& path, gate::CheckMode mode,

@@ -16,7 +16,7 @@ namespace memtrace {
 std::vector<Flag> WithComparisonFlags(std::vector<Flag> flags);
 
 // From a trace file, a run's folder, a folder of runs or a saved report.
-absl::StatusOr<Reading> LoadSide(const std::string& path, const Arguments& arguments);
+absl::StatusOr<LoadedRun> LoadSide(const std::string& path, const Arguments& arguments);
 
 // Nothing if there is no such file yet and `mode` is to write it. `update_flag` is for the message.
 absl::StatusOr<std::optional<gate::Baseline>> LoadBaseline(const std::string& path, gate::CheckMode mode,

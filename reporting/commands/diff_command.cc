@@ -18,7 +18,7 @@ namespace {
 using Side = gate::Remark::Side;
 
 // Gives a side the moment that `flag` names. A saved report has only the one that it was saved with.
-absl::Status MoveTo(const When& when, const std::string& flag, const Arguments& arguments, Reading& side) {
+absl::Status MoveTo(const When& when, const std::string& flag, const Arguments& arguments, LoadedRun& side) {
   if (side.run) return ChooseMoment(when, flag, arguments, side);
   if (when.kind == When::Kind::kPeak) {
     side.report.at = when;
@@ -70,8 +70,8 @@ bool EndsDifferUnderEqualPeaks(const gate::Comparison& comparison, const Report&
 }
 
 struct Sides {
-  Reading before;
-  Reading after;
+  LoadedRun before;
+  LoadedRun after;
   bool one_run = false;
   std::optional<When> asked;  // of both runs
 };
@@ -107,13 +107,13 @@ absl::StatusOr<Sides> TwoRuns(const Arguments& arguments) {
   if (sides.asked && sides.asked->kind == When::Kind::kPeak) sides.asked.reset();
   MEMTRACE_ASSIGN_OR_RETURN(sides.before, LoadSide(arguments.operands[0], arguments));
   MEMTRACE_ASSIGN_OR_RETURN(sides.after, LoadSide(arguments.operands[1], arguments));
-  for (Reading* side : {&sides.before, &sides.after}) {
+  for (LoadedRun* side : {&sides.before, &sides.after}) {
     if (sides.asked) MEMTRACE_RETURN_IF_ERROR(MoveTo(*sides.asked, "at", arguments, *side));
   }
   return sides;
 }
 
-void NoteMoment(const Reading& reading, Side side, const Sides& sides, gate::Comparison& comparison) {
+void NoteMoment(const LoadedRun& reading, Side side, const Sides& sides, gate::Comparison& comparison) {
   for (std::string& sentence : NearestMomentSentences(reading.report))
     comparison.notes.push_back({Quoted{std::move(sentence)}, sides.one_run ? Side::kOnly : side});
   if (sides.asked && !reading.report.at->SameAs(*sides.asked))

@@ -40,6 +40,14 @@ absl::StatusOr<std::optional<std::size_t>> TopFrom(const Arguments& arguments) {
   return text ? std::optional(rows) : std::nullopt;
 }
 
+absl::StatusOr<Nanos> DurationFrom(const Arguments& arguments, const std::string& flag, Nanos usual, Nanos shortest) {
+  const std::optional<std::string> text = arguments.Value(flag);
+  const Nanos length = text ? ParseDuration(*text).value_or(-1) : usual;
+  if (length >= shortest) return length;
+  return absl::InvalidArgumentError(absl::StrCat("--", flag, " takes a time such as 2s or 5m, of at least ",
+                                                 FormatDuration(shortest), ", not '", text.value_or(""), "'"));
+}
+
 absl::StatusOr<std::optional<StepRange>> StepsFrom(const Arguments& arguments, const std::string& flag) {
   const std::optional<std::string> text = arguments.Value(flag);
   if (!text) return std::nullopt;
@@ -91,9 +99,9 @@ absl::StatusOr<Run> OpenRunAloud(const std::vector<std::string>& paths) {
   return run;
 }
 
-absl::StatusOr<Reading> ReadRun(const std::vector<std::string>& paths, const Arguments& arguments) {
+absl::StatusOr<LoadedRun> ReadRun(const std::vector<std::string>& paths, const Arguments& arguments) {
   MEMTRACE_ASSIGN_OR_RETURN(const ReportOptions options, ReportOptionsFrom(arguments));
-  Reading reading{.name = absl::StrJoin(paths, " "), .histories = HistoriesToDraw()};
+  LoadedRun reading{.name = absl::StrJoin(paths, " "), .histories = HistoriesToDraw()};
   MEMTRACE_ASSIGN_OR_RETURN(reading.run, OpenRunAloud(paths));
   MEMTRACE_ASSIGN_OR_RETURN(reading.report,
                             BuildReport(*reading.run, options, arguments.Has("html") ? &reading.histories : nullptr));
@@ -107,7 +115,7 @@ absl::StatusOr<std::optional<When>> WhenFrom(const Arguments& arguments, const s
   return absl::InvalidArgumentError(absl::StrCat("--", flag, " takes ", kMomentExamples, ", not '", *text, "'"));
 }
 
-absl::Status ChooseMoment(const When& when, const std::string& flag, const Arguments& arguments, Reading& reading) {
+absl::Status ChooseMoment(const When& when, const std::string& flag, const Arguments& arguments, LoadedRun& reading) {
   MEMTRACE_ASSIGN_OR_RETURN(const ReportOptions options, ReportOptionsFrom(arguments));
   const absl::Status added = AddMoment(*reading.run, options, when, reading.report);
   if (!absl::IsNotFound(added)) return added;
@@ -127,11 +135,11 @@ absl::StatusOr<HtmlOptions> HtmlOptionsFrom(const Arguments& arguments) {
   return options;
 }
 
-absl::Status WritePage(const Arguments& arguments, const Reading& after, const gate::Comparison* comparison,
-                       const Reading& before) {
+absl::Status WritePage(const Arguments& arguments, const LoadedRun& after, const gate::Comparison* comparison,
+                       const LoadedRun& before) {
   const std::string path = arguments.Value("html").value_or("");
   MEMTRACE_ASSIGN_OR_RETURN(const HtmlOptions options, HtmlOptionsFrom(arguments));
-  for (const Reading* side : {&before, &after}) {
+  for (const LoadedRun* side : {&before, &after}) {
     if (!side->run) continue;
 
     MEMTRACE_RETURN_IF_ERROR(RequireSteps(arguments, "detail-steps", side->report));

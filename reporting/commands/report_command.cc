@@ -20,7 +20,7 @@ absl::StatusOr<int> PrintReport(const Arguments& arguments) {
   MEMTRACE_ASSIGN_OR_RETURN(text.top, TopFrom(arguments));
   MEMTRACE_RETURN_IF_ERROR(HtmlOptionsFrom(arguments).status());
   MEMTRACE_ASSIGN_OR_RETURN(const std::optional<When> when, WhenFrom(arguments, "at"));
-  MEMTRACE_ASSIGN_OR_RETURN(Reading reading, ReadRun(arguments.operands, arguments));
+  MEMTRACE_ASSIGN_OR_RETURN(LoadedRun reading, ReadRun(arguments.operands, arguments));
   if (when) MEMTRACE_RETURN_IF_ERROR(ChooseMoment(*when, "at", arguments, reading));
   MEMTRACE_RETURN_IF_ERROR(
       PrintResult(arguments.Has("json") ? RenderJson(reading.report) : RenderText(reading.report, text)));

@@ -27,6 +27,7 @@
 #include "reporting/launch/cards.h"
 #include "reporting/launch/child_process.h"
 #include "reporting/launch/dry_run.h"
+#include "reporting/launch/lookout.h"
 #include "reporting/launch/preload.h"
 #include "reporting/read/trace_header.h"
 #include "reporting/render/text/report.h"
@@ -131,12 +132,16 @@ absl::Status EndDryRun(const Arguments& arguments, std::unique_ptr<Scratch> scra
   return kept;
 }
 
+// Of a folder that a launch writes to. A file server's clock may be some way off.
+Nanos EarliestChange(std::time_t began) {
+  constexpr std::time_t kClockSkew = 3600;
+  return (began - kClockSkew) * Nanos{1'000'000'000};
+}
+
 // FailedPrecondition if a dry run had to end the job.
 absl::Status ReportOnLaunch(const std::string& out, const std::string& launch, std::time_t began, bool quiet,
                             const std::vector<std::string>& command, int status) {
-  // A file server's clock may be some way off.
-  constexpr std::time_t kClockSkew = 3600;
-  absl::StatusOr<Run> run = OpenLaunch(out, launch, (began - kClockSkew) * Nanos{1'000'000'000});
+  absl::StatusOr<Run> run = OpenLaunch(out, launch, EarliestChange(began));
   if (!run.ok()) {
     MarkUntraced(out, launch);
     return absl::NotFoundError(
@@ -183,7 +188,11 @@ absl::StatusOr<int> RunTraced(const Arguments& arguments) {
       std::filesystem::path(out) / (settings.run.empty() ? launch : std::string(settings.run));
   MEMTRACE_ASSIGN_OR_RETURN(std::unique_ptr<Scratch> scratch, PrepareDryRun(arguments, trace_folder));
 
+  std::optional<Lookout> lookout;
+  // A dry run's times say nothing of the real job's.
+  if (scratch == nullptr && !arguments.Has("no-warning")) lookout.emplace(out, launch, EarliestChange(began));
   MEMTRACE_ASSIGN_OR_RETURN(const ChildEnding ending, RunChild(arguments.operands));
+  lookout.reset();
   if (scratch != nullptr) {
     rmdir(trace_folder.c_str());  // if nothing was traced
     MEMTRACE_RETURN_IF_ERROR(EndDryRun(arguments, std::move(scratch), settings.quiet));
@@ -214,6 +223,7 @@ Command RunCommand() {
   for (const format::Setting& setting : format::kSettings) {
     flags.push_back({setting.flag, setting.value_name, absl::StrCat(setting.help, " Sets ", setting.variable, ".")});
   }
+  flags.push_back({"no-warning", "", "Do not follow the job to warn when a leak is going to exhaust a device."});
   flags.push_back({"dry-run", "CARD", "Run on a pretend card, without a GPU. `memtrace fit --cards` lists them."});
   flags.push_back(
       {"steps", "N|all", "With --dry-run: run this many optimizer steps. By default, until memory has settled."});
@@ -225,7 +235,8 @@ Command RunCommand() {
       .usage = "[OPTIONS] -- COMMAND...",
       .description =
           "Runs COMMAND with libmemtrace.so preloaded, then prints the report. Every process of it that allocates a "
-          "tensor is traced. Signals are passed on, and the exit status is the command's.",
+          "tensor is traced. If a leak is going to exhaust a device, one line on stderr says so in time. Signals are "
+          "passed on, and the exit status is the command's.",
       .flags = flags,
       .examples = {"memtrace run -- python train.py", "memtrace run --dry-run h100 -- python train.py",
                    "memtrace run --limit 2GiB --native always -- python train.py --epochs 1",

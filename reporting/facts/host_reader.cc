@@ -1,7 +1,5 @@
 #include "reporting/facts/host_reader.h"
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
@@ -13,6 +11,7 @@
 #include <string>
 #include <utility>
 
+#include "reporting/util/files.h"
 #include "reporting/util/parallel.h"
 #include "reporting/util/status.h"
 
@@ -212,14 +211,6 @@ bool AssumeEnds(const Run& run, const std::vector<std::size_t>& processes, std::
 
 std::int64_t TensorPeak(const HostDevicePeak& peak) {
   return peak.gauge_peaks[static_cast<std::size_t>(format::Gauge::kTensors)];
-}
-
-// Each process that is alive at the same time has a file open.
-void AllowManyOpenFiles() {
-  if (rlimit limit{}; getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-  }
 }
 
 }  // namespace

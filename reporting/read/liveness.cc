@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <cstddef>
-#include <ctime>
 #include <optional>
 #include <set>
 #include <string>
@@ -46,12 +45,6 @@ bool IsOfThisBoot(const ProcessInfo& info) {
   return !boot.empty() && info.boot == boot;
 }
 
-Nanos ReadClock(clockid_t clock) {
-  timespec now{};
-  clock_gettime(clock, &now);
-  return now.tv_sec * Nanos{1'000'000'000} + now.tv_nsec;
-}
-
 }  // namespace
 
 bool LocalProcess::alive() const {
@@ -84,8 +77,5 @@ std::vector<LocalProcess> LaunchersOf(const ProcessInfo& info) {
   }
   return launchers;
 }
-
-Nanos MonotonicNow() { return ReadClock(CLOCK_MONOTONIC); }
-Nanos UnixNow() { return ReadClock(CLOCK_REALTIME); }
 
 }  // namespace memtrace

@@ -26,7 +26,4 @@ bool IsRunning(const ProcessInfo& info);
 // caller.
 std::vector<LocalProcess> LaunchersOf(const ProcessInfo& info);
 
-Nanos MonotonicNow();
-Nanos UnixNow();
-
 }  // namespace memtrace

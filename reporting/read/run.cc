@@ -19,6 +19,7 @@
 #include "reporting/read/launches.h"
 #include "reporting/read/liveness.h"
 #include "reporting/read/trace_header.h"
+#include "reporting/util/clock.h"
 #include "reporting/util/files.h"
 #include "reporting/util/parallel.h"
 #include "reporting/util/status.h"
@@ -56,14 +57,6 @@ absl::StatusOr<Listing> List(const std::string& folder) {
   std::sort(listing.files.begin(), listing.files.end());
   std::sort(listing.folders.begin(), listing.folders.end());
   return listing;
-}
-
-// Whether the name ends as the writer's do, in ".0000.json", or the file stands for a run that left none.
-bool NamedLikeTrace(std::string_view path) {
-  if (path.substr(path.rfind('/') + 1) == kUntracedFile) return true;
-  path = path.substr(0, path.rfind(".json"));
-  const std::size_t dot = path.find_last_not_of("0123456789");
-  return dot != std::string_view::npos && path[dot] == '.' && path.size() - dot > 4;
 }
 
 // Leaves out other people's files, and those that a running job removed since they were listed.
@@ -216,20 +209,6 @@ absl::StatusOr<Run> OpenPath(const std::string& path) {
   return run;
 }
 
-void MarkExecs(std::vector<ProcessTrace>& processes) {
-  std::map<std::tuple<std::string, std::string, std::int64_t, std::int64_t>, ProcessTrace*> latest;
-  for (ProcessTrace& process : processes) {
-    const ProcessInfo& info = process.info;
-    if (info.start_ticks <= 0) continue;
-    ProcessTrace*& other = latest[{info.host, info.boot, info.pid, info.start_ticks}];
-    ProcessTrace* earlier = &process;
-    if (other == nullptr || other->files.front().time < process.files.front().time) std::swap(other, earlier);
-    if (earlier == nullptr) continue;
-    earlier->replaced_by_exec = true;
-    earlier->running = false;
-  }
-}
-
 bool HasSiblingsInSeries(const std::string& path) {
   const auto series = [](const fs::path& file) {
     const std::string name = file.filename();
@@ -259,7 +238,9 @@ Run Merge(std::vector<Run> parts) {
     }
   }
   JoinProcesses(run.processes);
-  MarkExecs(run.processes);
+  std::vector<ProcessTrace*> all;
+  for (ProcessTrace& process : run.processes) all.push_back(&process);
+  MarkExecs(all);
   std::erase_if(run.failed_commands, [&](const FailedCommand& command) {
     return std::ranges::none_of(run.processes,
                                 [&](const ProcessTrace& process) { return process.info.launch == command.launch; });
@@ -283,6 +264,29 @@ Run Merge(std::vector<Run> parts) {
 }
 
 }  // namespace
+
+bool NamedLikeTrace(std::string_view path) {
+  if (path.substr(path.rfind('/') + 1) == kUntracedFile) return true;
+  path = path.substr(0, path.rfind(".json"));
+  const std::size_t dot = path.find_last_not_of("0123456789");
+  return dot != std::string_view::npos && path[dot] == '.' && path.size() - dot > 4;
+}
+
+std::vector<std::string> JsonFilesIn(const std::string& folder) { return List(folder).value_or(Listing()).files; }
+
+void MarkExecs(const std::vector<ProcessTrace*>& processes) {
+  std::map<std::tuple<std::string, std::string, std::int64_t, std::int64_t>, ProcessTrace*> latest;
+  for (ProcessTrace* process : processes) {
+    const ProcessInfo& info = process->info;
+    if (info.start_ticks <= 0) continue;
+    ProcessTrace*& other = latest[{info.host, info.boot, info.pid, info.start_ticks}];
+    ProcessTrace* earlier = process;
+    if (other == nullptr || other->files.front().time < process->files.front().time) std::swap(other, earlier);
+    if (earlier == nullptr) continue;
+    earlier->replaced_by_exec = true;
+    earlier->running = false;
+  }
+}
 
 std::string UnwrittenMarker(const std::string& folder) {
   struct stat status {};

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -54,6 +55,13 @@ inline constexpr const char* kDefaultRunFolder = "memtrace-out";
 
 // Each path is a trace file, a run's folder or a folder of runs; no path means kDefaultRunFolder. Several are merged.
 absl::StatusOr<Run> OpenRun(const std::vector<std::string>& paths);
+
+// In order of name. Empty if the folder cannot be listed.
+std::vector<std::string> JsonFilesIn(const std::string& folder);
+// Whether the name ends as the writer's do, in ".0000.json", or the file stands for a run that left none.
+bool NamedLikeTrace(std::string_view path);
+// Sets ProcessTrace::replaced_by_exec.
+void MarkExecs(const std::vector<ProcessTrace*>& processes);
 
 // The file that says that one of this user's runs could not write to `folder`. Empty if there is no such folder.
 std::string UnwrittenMarker(const std::string& folder);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -186,6 +187,13 @@ std::string Gzip(std::string_view text, int level) {
   packed.resize(stream.total_out);
   deflateEnd(&stream);
   return packed;
+}
+
+void AllowManyOpenFiles() {
+  if (rlimit limit{}; getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+  }
 }
 
 std::string Variable(const char* name) {

@@ -57,6 +57,9 @@ absl::StatusOr<std::string> ReadWholeFile(const std::string& path, std::size_t m
 // Equal text packs to equal bytes. `level` is zlib's, from 1 to 9.
 std::string Gzip(std::string_view text, int level);
 
+// Raises the limit as far as is allowed. Each traced process that is alive at the same time has a file open.
+void AllowManyOpenFiles();
+
 // An environment variable; empty if it is not set.
 std::string Variable(const char* name);
 

@@ -6,12 +6,19 @@
 #include <cstdio>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 
 namespace memtrace {
 
 enum class Ink : std::uint8_t { kPlain, kBold, kDim, kRed, kGreen, kYellow, kCyan };
+
+struct StyledText {
+  std::string text;
+  Ink ink = Ink::kPlain;
+};
+using StyledLine = std::vector<StyledText>;
 
 // How text is laid out for one stream. The default suits a file or a pipe.
 struct Terminal {

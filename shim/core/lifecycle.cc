@@ -212,7 +212,14 @@ void SampleMemory(const Section& section, Sampling sampling) {
   progress.sampling = true;
   progress.next_sample = std::numeric_limits<std::uint64_t>::max();
   MemorySample sample;
-  section.Unlocked([&] { OnOwnStack([&] { sample = tracer->sampler.Measure(sampling); }); });
+  bool asked = false;
+  section.Unlocked([&] {
+    OnOwnStack([&] {
+      sample = tracer->sampler.Measure(sampling);
+      asked = sampling == Sampling::kWhatIsDue && tracer->requests.Take(tracer->identity);
+    });
+  });
+  if (asked) AskForLook(Look::kRequest);
   recorder.Memory(section.thread(), sample, OwnBytes());
   if (sampling == Sampling::kWhatIsDue) NoteThreadCount(section);
   recorder.FlushIfStale();

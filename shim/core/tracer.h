@@ -10,6 +10,7 @@
 #include "shim/core/record_graph.h"
 #include "shim/process/identity.h"
 #include "shim/process/memory_sampler.h"
+#include "shim/process/requests.h"
 #include "shim/stacks/python.h"
 #include "shim/stacks/stack_builder.h"
 #include "shim/stacks/unwinder.h"
@@ -47,7 +48,7 @@ struct OpenMapping {
 };
 
 // `identity`, `python` and the flags are written before the program's first tensor, and then read without the lock.
-// `sampler` belongs to the thread that set `progress.sampling`. The rest belongs to `lock`.
+// `sampler` and `requests` belong to the thread that set `progress.sampling`. The rest belongs to `lock`.
 struct Tracer {
   SpinLock lock;
   bool initialized = false;
@@ -62,6 +63,7 @@ struct Tracer {
   FlatMap<std::uint64_t, std::uint64_t> borrowers;  // how many storages wrap each address
   FlatMap<std::uint64_t, OpenMapping> mappings;     // by owner
   MemorySampler sampler;
+  Requests requests;
   Identity identity;
 };
 MEMTRACE_SHARED Immortal<Tracer> tracer;

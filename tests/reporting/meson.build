@@ -4,6 +4,8 @@ reporting_test_sources = files(
   'following_test.cc',
   'gate_test.cc',
   'growth_test.cc',
+  'live_test.cc',
+  'moments_test.cc',
   'progress_test.cc',
   'reader_test.cc',
   'regions_test.cc',

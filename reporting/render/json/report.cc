@@ -147,14 +147,13 @@ Json HostDevicesToJson(const std::vector<DeviceUsage>& devices, const Report& re
 }
 
 Json ProcessToJson(const ProcessReport& process) {
-  constexpr std::array kEndings = {"exited", "exec", "running", "died"};
   const ProcessInfo& info = process.info;
   Json json = {{"pid", info.pid},
                {"host", info.host},
                {"rank", OrNull(info.rank)},
                {"role", info.worker ? "worker" : "main"},
                {"exit_status", OrNull(process.exit_status)},
-               {"ending", kEndings[static_cast<std::size_t>(process.ending)]},
+               {"ending", NameIn(kEndingNames, process.ending)},
                {"parent_pid", info.parent_pid},
                {"local_rank", OrNull(info.local_rank)},
                {"world_size", OrNull(info.world_size)},
@@ -231,23 +230,6 @@ Figures FiguresOf(const OutsideGrowth& growth) {
   return figures;
 }
 
-Json FindingToJson(const Finding& finding) {
-  Json json = {{"kind", NameIn(kFindingKindNames, finding.kind)}};
-  if (!finding.device.empty()) json["device"] = finding.device;
-  if (finding.bytes_per_step) json["bytes_per_step"] = *finding.bytes_per_step;
-  json["site"] = finding.site ? SiteToJson(*finding.site) : Json();
-  json["message"] = Sentence(finding);
-  if (finding.cause != Cause::kNone) json["cause"] = NameIn(kCauseNames, finding.cause);
-  if (finding.extended_at) json["extended_at"] = SiteToJson(*finding.extended_at);
-  Figures figures = std::visit([](const auto& of_kind) { return FiguresOf(of_kind); }, finding.figures);
-  if (finding.forecast)
-    figures.insert(
-        {{"steps_left", finding.forecast->steps_left}, {"capacity_bytes", finding.forecast->capacity_bytes}});
-  for (const auto& [key, figure] : figures) json[key] = figure;
-  json["processes"] = finding.processes;
-  return json;
-}
-
 Json SpanToJson(const SpanReport& span) {
   Json devices = Json::object();
   for (const SpanReport::Device& device : span.devices) {
@@ -266,6 +248,23 @@ Json SpanToJson(const SpanReport& span) {
 }
 
 }  // namespace
+
+Json FindingToJson(const Finding& finding) {
+  Json json = {{"kind", NameIn(kFindingKindNames, finding.kind)}};
+  if (!finding.device.empty()) json["device"] = finding.device;
+  if (finding.bytes_per_step) json["bytes_per_step"] = *finding.bytes_per_step;
+  json["site"] = finding.site ? SiteToJson(*finding.site) : Json();
+  json["message"] = Sentence(finding);
+  if (finding.cause != Cause::kNone) json["cause"] = NameIn(kCauseNames, finding.cause);
+  if (finding.extended_at) json["extended_at"] = SiteToJson(*finding.extended_at);
+  Figures figures = std::visit([](const auto& of_kind) { return FiguresOf(of_kind); }, finding.figures);
+  if (finding.forecast)
+    figures.insert(
+        {{"steps_left", finding.forecast->steps_left}, {"capacity_bytes", finding.forecast->capacity_bytes}});
+  for (const auto& [key, figure] : figures) json[key] = figure;
+  json["processes"] = finding.processes;
+  return json;
+}
 
 std::string RenderJson(const std::vector<SpanReport>& spans) {
   return DumpJson({{"format", "memtrace-spans"}, {"version", 1}, {"spans", Each(spans, SpanToJson)}});

@@ -1,6 +1,7 @@
 // The JSON of the values that several documents share: sites, stacks and holdings.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <nlohmann/json.hpp>
 #include <optional>
@@ -35,6 +36,9 @@ Json GroupToJson(const GroupUsage& group);
 Json SitesToJson(const Holding& holding, bool in_full = true);
 Json CategoriesToJson(const CategoryBytes& categories);
 Json HoldingToJson(const Holding& holding);
+Json FindingToJson(const Finding& finding);
+
+inline constexpr std::array kEndingNames = {"exited", "exec", "running", "died"};  // by Ending
 
 // Indented, with a final newline.
 std::string DumpJson(const Json& json);

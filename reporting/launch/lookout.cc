@@ -1,0 +1,88 @@
+#include "reporting/launch/lookout.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "reporting/live/alarm.h"
+#include "reporting/live/outlook.h"
+#include "reporting/util/clock.h"
+#include "reporting/util/status.h"
+#include "reporting/util/terminal.h"
+#include "reporting/wording/live.h"
+
+namespace memtrace {
+namespace {
+
+constexpr Nanos kLookoutInterval = 500'000'000;
+constexpr int kLookoutNiceness = 5;
+
+// Each try reads the headers of all recent runs in the folder, and a notebook may not allocate for hours.
+Run AwaitLaunch(const std::string& out_folder, const std::string& launch, Nanos since_unix) {
+  constexpr Nanos kRestPerWork = 100;
+  for (Nanos rest = kLookoutInterval;;) {
+    Sleep(rest);
+    const Nanos began = ProcessorTime();
+    if (absl::StatusOr<Run> run = OpenLaunch(out_folder, launch, since_unix); run.ok()) return *std::move(run);
+    rest = std::max(kLookoutInterval, (ProcessorTime() - began) * kRestPerWork);
+  }
+}
+
+absl::Status KeepLookout(const Run& run, const std::string& launch) {
+  FollowedRun followed(RunFiles(run, launch), {});
+  for (Alarm alarm;; Sleep(kLookoutInterval)) {
+    MEMTRACE_RETURN_IF_ERROR(followed.CatchUp());
+    followed.Analyse(/*thorough=*/false);
+    const LiveRun live = OutlookOf(followed);
+    const std::optional<Threat> threat = alarm.Check(live);
+    if (!threat) continue;
+    PrintNotice(ExhaustionWarning(live, *threat->process, *threat->device, *threat->leak));
+    return absl::OkStatus();
+  }
+}
+
+// Signals for the job's whole group are not for this process, and a reader of the job's output must not wait for it.
+void StandApart(pid_t parent) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != parent) _exit(0);
+  sigset_t all;
+  sigfillset(&all);
+  sigprocmask(SIG_SETMASK, &all, nullptr);
+  setpriority(PRIO_PROCESS, 0, std::max(getpriority(PRIO_PROCESS, 0), kLookoutNiceness));
+  const int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
+  dup2(nothing, STDIN_FILENO);
+  dup2(nothing, STDOUT_FILENO);
+}
+
+}  // namespace
+
+Lookout::Lookout(const std::string& out_folder, const std::string& launch, Nanos since_unix) {
+  const pid_t parent = getpid();
+  pid_ = fork();
+  if (pid_ != 0) return;
+  StandApart(parent);
+  // The report at the end tells of a trace that cannot be read, and no failure may unwind into the parent's code.
+  try {
+    KeepLookout(AwaitLaunch(out_folder, launch, since_unix), launch).IgnoreError();
+  } catch (...) {
+    _exit(1);
+  }
+  _exit(0);
+}
+
+Lookout::~Lookout() {
+  // Once it has been reaped, its pid may be another process's.
+  if (pid_ <= 0 || waitpid(pid_, nullptr, WNOHANG) != 0) return;
+  kill(pid_, SIGKILL);
+  waitpid(pid_, nullptr, 0);
+}
+
+}  // namespace memtrace

@@ -1,0 +1,71 @@
+// A running job: finds its new processes and files, reads what they have added, and says when it is over.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "reporting/live/followed_process.h"
+#include "reporting/read/liveness.h"
+#include "reporting/read/run_files.h"
+
+namespace memtrace {
+
+inline constexpr const char* kWorkersName = "workers";
+// Main processes without a rank get a name each up to this many on a host. The rest count among the workers.
+inline constexpr int kMostNamedMains = 64;
+
+class FollowedRun {
+ public:
+  struct Member {
+    std::unique_ptr<FollowedProcess> process;
+    std::string name;  // see LiveProcess::name
+    Nanos analysed_at = 0;
+  };
+  // By host and device.
+  using OomCounts = std::map<std::pair<std::string, int>, std::int64_t>;
+
+  FollowedRun(RunFiles files, ReportOptions options) : files_(std::move(files)), options_(std::move(options)) {}
+
+  // Reads only what was written since the last call.
+  absl::Status CatchUp();
+  // Brings findings and sites up to date: for all processes if `thorough`, and otherwise for as many as a small share
+  // of the time since the last call pays for, the stalest first.
+  void Analyse(bool thorough);
+
+  // A launcher counts as running, since it may be about to start the next process.
+  [[nodiscard]] bool running() const;
+  // Ranks first. A worker leaves when it ends, and any other process when a new one takes its name.
+  [[nodiscard]] const std::vector<Member>& members() const { return members_; }
+  // When its first process started, on the wall clock.
+  [[nodiscard]] Nanos start_unix() const { return start_unix_; }
+  [[nodiscard]] const OomCounts& ooms_of_past_workers() const { return past_ooms_; }
+  // Their Finding::processes are places in members().
+  [[nodiscard]] const std::vector<Finding>& findings() const { return findings_; }
+
+ private:
+  void AdmitNewcomers();
+  absl::Status Read(const std::vector<Member*>& batch);
+  void Name(Member& member);
+  void Settle();
+  void GatherFindings();
+
+  RunFiles files_;
+  ReportOptions options_;
+  std::vector<Member> members_;
+  std::set<std::string> admitted_;  // ids, for as long as their files are there
+  std::set<LocalProcess> launchers_;
+  Nanos start_unix_ = INT64_MAX;
+  OomCounts past_ooms_;
+  std::vector<Finding> findings_;
+  bool findings_are_stale_ = false;
+  Nanos credit_ = 0;  // of processor time for Analyse
+  Nanos credited_at_ = 0;
+};
+
+}  // namespace memtrace

@@ -1,0 +1,285 @@
+#include "reporting/live/outlook.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "reporting/facts/holding.h"
+#include "reporting/live/recent_growth.h"
+#include "reporting/util/clock.h"
+
+namespace memtrace {
+namespace {
+
+using Room = LiveDevice::Room;
+using Member = FollowedRun::Member;
+
+constexpr double kSecondsPerHour = 3600;
+
+// One process's use of one device.
+struct Use {
+  std::size_t member = 0;
+  const ProcessPulse* pulse = nullptr;
+  const ProcessPulse::Device* device = nullptr;
+  bool holds = true;  // false for a process that has ended while the job goes on
+  std::int64_t recent_high = 0;
+  double other_growth = 0;  // per second, of its memory outside tensors
+  LiveDevice figures;
+
+  // What tells the devices of a run apart.
+  [[nodiscard]] std::tuple<std::string, std::string, int> Key() const {
+    const std::string& uuid = device->card.uuid;
+    return {pulse->info.host, uuid, uuid.empty() ? device->device : 0};
+  }
+};
+
+Nanos StepLength(const std::optional<ProcessReport>& report) {
+  if (!report || report->steps.rows.empty()) return 0;
+  const std::vector<StepRow>& rows = report->steps.rows;
+  const StepRow& half_way = rows[rows.size() / 2];
+  return (report->steps.end - half_way.start) / std::max<std::int64_t>(report->steps.count - half_way.first, 1);
+}
+
+// A finding's rate is over the time that its loop ran. A server that has been idle since has leaked less per second.
+double PerSecond(const Finding& finding, const ProcessPulse& pulse, Nanos step) {
+  const auto busy = static_cast<double>(std::max<Nanos>(pulse.last_event - pulse.info.start_time, 1));
+  return static_cast<double>(finding.bytes_per_step.value_or(0)) * 3.6e12 /
+         static_cast<double>(std::max<Nanos>(step, 1)) / kSecondsPerHour * busy /
+         (busy + static_cast<double>(pulse.now - pulse.last_event));
+}
+
+void MeasureGrowth(const FollowedRun& run, Use& use) {
+  const std::optional<ProcessReport>& report = run.members()[use.member].process->report();
+  double leak = 0;
+  for (const Finding& finding : report ? std::span(report->findings) : std::span<const Finding>()) {
+    if (finding.kind != FindingKind::kLeak || finding.device != DeviceName(use.device->device)) continue;
+    const auto* figures = std::get_if<Leak>(&finding.figures);
+    const bool of_tensors = figures == nullptr || format::GaugeOf(figures->blocks_are) == format::Gauge::kTensors;
+    (of_tensors ? leak : use.other_growth) += PerSecond(finding, *use.pulse, StepLength(report));
+  }
+  for (const Finding& finding : run.findings()) {
+    const bool its_own = std::ranges::count(finding.processes, use.member) > 0;
+    if (finding.kind == FindingKind::kOutsideTensors && its_own && use.device->device == format::kCpuDevice)
+      use.other_growth += PerSecond(finding, *use.pulse, StepLength(report));
+  }
+  const Nanos step = StepLength(report);
+  use.figures.growth_per_second = RecentGrowth(use.device->tensors, step, leak);
+  use.recent_high = std::max(RecentHigh(use.device->tensors, step), use.device->live);
+}
+
+Use UseOf(const FollowedRun& run, std::size_t member, const ProcessPulse::Device& device, bool holds) {
+  const FollowedProcess& process = *run.members()[member].process;
+  Use use{member, &process.pulse(), &device, holds};
+  LiveDevice& figures = use.figures = {
+      .device = device.device, .host = use.pulse->info.host, .peak_bytes = device.peak, .ooms = device.ooms};
+  for (const RecentCourse::Stretch& stretch : device.tensors.stretches()) figures.curve.push_back(stretch.high);
+  figures.curve_span = device.tensors.span();
+  if (!holds) return use;
+  figures.live_bytes = device.live;
+  figures.reserved_bytes = device.reserved;
+  if (const DeviceUsage* usage = process.report() ? process.report()->FindDevice(device.device) : nullptr) {
+    figures.holding = usage->at_end;
+    figures.holding_age = process.report_is_current() ? 0 : use.pulse->now - process.report()->end_time;
+  }
+  MeasureGrowth(run, use);
+  return use;
+}
+
+// `peers` are all the uses of the same device, `use` among them. The cache of a card's allocator counts as room, since
+// the allocator gives it up before it fails.
+void MeasureRoom(const std::vector<Use*>& peers, Use& use) {
+  LiveDevice& figures = use.figures;
+  std::int64_t others_reserved = 0;
+  std::int64_t resident = 0;
+  double growth = 0;
+  double other_growth = 0;
+  for (const Use* peer : peers) {
+    if (!peer->holds) continue;
+    if (peer != &use) others_reserved += std::max(peer->figures.reserved_bytes, peer->figures.live_bytes);
+    resident += peer->pulse->resident;
+    growth += peer->figures.growth_per_second;
+    other_growth += peer->other_growth;
+  }
+  std::int64_t needed = 0;
+  if (figures.device != format::kCpuDevice) {
+    const std::int64_t outside = std::max(use.holds ? use.device->outside : 0, others_reserved);
+    figures.room = Room::kCard;
+    figures.capacity_bytes = use.device->card.capacity;
+    figures.used_bytes = outside + std::max(figures.reserved_bytes, figures.live_bytes);
+    needed = outside + use.recent_high;
+  } else if (const std::optional<std::int64_t> limit = use.pulse->info.settings.limit) {
+    figures.room = Room::kLimit;
+    figures.capacity_bytes = *limit;
+    figures.used_bytes = figures.live_bytes;
+    needed = use.recent_high;
+    growth = figures.growth_per_second;
+  } else {
+    figures.capacity_bytes = use.pulse->host_limit;
+    needed = figures.used_bytes = std::max(resident, figures.live_bytes);
+    growth += other_growth;
+  }
+  const bool grows = figures.growth_per_second > 0 || (figures.room == Room::kHost && use.other_growth > 0);
+  if (grows && figures.capacity_bytes > 0 && use.pulse->ending == Ending::kRunning)
+    figures.seconds_left = static_cast<double>(std::max<std::int64_t>(figures.capacity_bytes - needed, 0)) / growth;
+}
+
+// Cards keep their ordinals if those tell them apart. Where each rank sees its own as cuda:0, they go by rank.
+void NumberCards(std::vector<Use>& uses) {
+  std::map<std::string, std::vector<const Use*>> first_uses;  // by host
+  for (const Use& use : uses) {
+    std::vector<const Use*>& cards = first_uses[use.pulse->info.host];
+    const auto same = [&](const Use* other) { return other->Key() == use.Key(); };
+    if (use.device->device != format::kCpuDevice && std::ranges::none_of(cards, same)) cards.push_back(&use);
+  }
+  for (Use& use : uses) {
+    const std::vector<const Use*>& cards = first_uses[use.pulse->info.host];
+    const auto card = std::ranges::find(cards, use.Key(), &Use::Key);
+    if (card == cards.end()) continue;
+    std::set<int> ordinals;
+    for (const Use* first : cards) ordinals.insert(first->device->device);
+    use.figures.device =
+        ordinals.size() == cards.size() ? (*card)->device->device : static_cast<int>(card - cards.begin());
+  }
+}
+
+// The curve and the room are those of the use that holds the most. Shared memory counts once.
+LiveDevice Together(const std::vector<Use*>& uses) {
+  LiveDevice sum = std::ranges::max(uses, {}, [](const Use* use) { return use->figures.live_bytes; })->figures;
+  if (uses.size() == 1) return sum;
+  sum.live_bytes = sum.reserved_bytes = sum.ooms = 0;
+  sum.growth_per_second = 0;
+  std::set<std::int64_t> counted;
+  std::vector<const Holding*> holdings;
+  for (const Use* use : uses) {
+    const LiveDevice& part = use->figures;
+    sum.live_bytes += part.live_bytes;
+    sum.reserved_bytes += part.reserved_bytes;
+    sum.ooms += part.ooms;
+    sum.growth_per_second += part.growth_per_second;
+    sum.peak_bytes = std::max(sum.peak_bytes, part.peak_bytes);
+    sum.holding_age = std::max(sum.holding_age, part.holding_age);
+    if (part.seconds_left)
+      sum.seconds_left = std::min(*part.seconds_left, sum.seconds_left.value_or(*part.seconds_left));
+    holdings.push_back(&part.holding);
+    if (part.device != format::kCpuDevice || !use->holds) continue;
+    for (const auto& [identity, size] : use->pulse->shared_blocks)
+      sum.live_bytes -= counted.insert(identity).second ? 0 : size;
+  }
+  sum.holding = AddHoldings(holdings);
+  return sum;
+}
+
+LiveProcess& EntryOf(const std::string& host, const std::string& name, LiveRun& live) {
+  const auto known = std::ranges::find_if(
+      live.processes, [&](const LiveProcess& process) { return process.host == host && process.name == name; });
+  return known != live.processes.end()
+             ? *known
+             : live.processes.emplace_back(LiveProcess{.name = name, .host = host, .count = 0});
+}
+
+// Gives each member's place in LiveRun::processes.
+std::vector<std::size_t> ListProcesses(const FollowedRun& run, LiveRun& live) {
+  std::vector<std::size_t> places;
+  for (const Member& member : run.members()) {
+    const ProcessPulse& pulse = member.process->pulse();
+    LiveProcess& entry = EntryOf(pulse.info.host, member.name, live);
+    places.push_back(static_cast<std::size_t>(&entry - live.processes.data()));
+    const Nanos silence = pulse.now - pulse.last_event;
+    entry.silent_for = entry.count++ == 0 ? silence : std::min(entry.silent_for, silence);
+    const std::optional<ProcessReport>& report = member.process->report();
+    if (report && !report->ooms.empty()) entry.last_oom = report->ooms.back();
+    if (member.name == kWorkersName) continue;
+    entry.pid = pulse.info.pid;
+    entry.rank = pulse.info.rank;
+    entry.ending = pulse.ending;
+    entry.exit_status = pulse.exit_status;
+    entry.steps = report ? report->steps.count : 0;
+    live.steps = std::max(live.steps, entry.steps);
+    for (const problem::InProcess& what :
+         report ? std::span(report->problems) : std::span<const problem::InProcess>()) {
+      const auto same = [&](const Problem& other) { return std::get<problem::InProcesses>(other).what == what; };
+      if (!std::holds_alternative<problem::NoExit>(what) && std::ranges::none_of(live.problems, same))
+        live.problems.emplace_back(problem::InProcesses{what, member.name, 0, run.members().size() == 1});
+    }
+  }
+  return places;
+}
+
+LiveDevice& DeviceIn(std::vector<LiveDevice>& devices, const std::string& host, int device) {
+  const auto known = std::ranges::find(devices, device, &LiveDevice::device);
+  return known != devices.end() ? *known : devices.emplace_back(LiveDevice{.device = device, .host = host});
+}
+
+// Growth, time left and OOMs matter wherever they are, so they are not left to the host that holds the most.
+void TakeHighest(LiveDevice of_host, std::vector<LiveDevice>& devices) {
+  LiveDevice& best = DeviceIn(devices, of_host.host, of_host.device);
+  if (of_host.live_bytes >= best.live_bytes) std::swap(best, of_host);
+  best.ooms += of_host.ooms;
+  best.growth_per_second = std::max(best.growth_per_second, of_host.growth_per_second);
+  if (of_host.seconds_left)
+    best.seconds_left = std::min(*of_host.seconds_left, best.seconds_left.value_or(*of_host.seconds_left));
+}
+
+void DescribeRun(const FollowedRun& run, LiveRun& live) {
+  if (run.members().empty()) return;
+  const ProcessInfo& first = run.members().front().process->pulse().info;
+  live.run = first.run;
+  live.command = first.command;
+  for (const Member& member : run.members()) {
+    const ProcessPulse& pulse = member.process->pulse();
+    live.length = std::max(live.length, pulse.now - pulse.info.start_time + pulse.info.start_unix - run.start_unix());
+  }
+}
+
+}  // namespace
+
+LiveRun OutlookOf(const FollowedRun& run) {
+  LiveRun live{.unix_time = UnixNow(), .running = run.running()};
+  DescribeRun(run, live);
+  const std::vector<std::size_t> places = ListProcesses(run, live);
+  std::vector<Use> uses;
+  for (std::size_t i = 0; i < run.members().size(); ++i) {
+    const FollowedProcess& process = *run.members()[i].process;
+    for (const ProcessPulse::Device& device : process.pulse().devices)
+      uses.push_back(UseOf(run, i, device, !live.running || !process.ended()));
+  }
+  NumberCards(uses);
+  std::map<std::pair<std::string, int>, std::vector<Use*>> of_hosts;
+  std::map<std::pair<std::size_t, int>, std::vector<Use*>> of_entries;
+  for (Use& use : uses) {
+    of_hosts[{use.figures.host, use.figures.device}].push_back(&use);
+    of_entries[{places[use.member], use.figures.device}].push_back(&use);
+  }
+  for (const auto& [key, peers] : of_hosts) {
+    for (Use* use : peers) MeasureRoom(peers, *use);
+    TakeHighest(Together(peers), live.devices);
+  }
+  for (const auto& [key, parts] : of_entries) live.processes[key.first].devices.push_back(Together(parts));
+  for (const auto& [key, ooms] : run.ooms_of_past_workers()) {
+    DeviceIn(EntryOf(key.first, kWorkersName, live).devices, key.first, key.second).ooms += ooms;
+    DeviceIn(live.devices, key.first, key.second).ooms += ooms;
+  }
+  for (LiveProcess& process : live.processes) {
+    if (process.count == 0) process.ending = Ending::kExited;
+  }
+  std::ranges::sort(live.devices, {}, &LiveDevice::device);
+
+  live.findings = run.findings();
+  for (Finding& finding : live.findings) {
+    for (std::size_t& process : finding.processes) process = places[process];
+    std::ranges::sort(finding.processes);
+    finding.processes.erase(std::ranges::unique(finding.processes).begin(), finding.processes.end());
+  }
+  return live;
+}
+
+}  // namespace memtrace

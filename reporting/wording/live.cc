@@ -1,0 +1,89 @@
+#include "reporting/wording/live.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+
+#include "absl/strings/str_cat.h"
+#include "reporting/util/text.h"
+#include "reporting/wording/findings.h"
+
+namespace memtrace {
+namespace {
+
+constexpr std::int64_t kMinute = 60;
+constexpr std::int64_t kHour = 60 * kMinute;
+constexpr std::int64_t kDay = 24 * kHour;
+// A shorter pause is usual between two steps.
+constexpr Nanos kIdleAfter = 30'000'000'000;
+
+std::int64_t Whole(double number) { return std::llround(std::min(number, 1e18)); }
+
+std::string RoomWords(const LiveDevice& device) {
+  constexpr std::array kRooms = {"the card's", "MEMTRACE_LIMIT's", "the host's or container's"};
+  return absl::StrCat(NameIn(kRooms, device.room), " ", FormatBytes(device.capacity_bytes));
+}
+
+}  // namespace
+
+std::string GrowthWords(double bytes_per_second) { return FormatBytesChange(Whole(bytes_per_second * kHour)) + "/h"; }
+
+std::string TimeLeftWords(double seconds) {
+  const std::int64_t whole = Whole(seconds);
+  if (whole < 2 * kMinute) return absl::StrCat(whole, " s");
+  if (whole < 2 * kHour) return absl::StrCat(whole / kMinute, " min");
+  if (whole < 2 * kDay) return absl::StrCat(whole / kHour, " h");
+  return whole < 365 * kDay ? absl::StrCat(whole / kDay, " days") : "a year+";
+}
+
+std::string ProcessWords(const LiveRun& run, const LiveProcess& process) {
+  const bool hosts = std::ranges::any_of(run.processes, [&](const LiveProcess& p) { return p.host != process.host; });
+  const std::string name = process.pid ? process.name : Counted(process.count, "worker");
+  return hosts && !process.rank ? absl::StrCat(name, " on ", process.host) : name;
+}
+
+std::string StateWords(const LiveProcess& process) {
+  if (process.ending == Ending::kRunning)
+    return process.silent_for < kIdleAfter ? "running"
+                                           : "idle " + TimeLeftWords(static_cast<double>(process.silent_for) / 1e9);
+  if (process.exit_status) return absl::StrCat("exit ", *process.exit_status);
+  return process.ending == Ending::kDied ? "died" : "ended";
+}
+
+std::string Sentence(const LiveRun& run, const Finding& finding) {
+  if (run.processes.size() < 2 || finding.processes.empty() || finding.kind == FindingKind::kRankDiffers)
+    return Sentence(finding);
+  const std::int64_t count = std::ssize(finding.processes);
+  return absl::StrCat(
+      Sentence(finding), " (In ",
+      count == 1 ? ProcessWords(run, run.processes[finding.processes[0]]) : Counted(count, "process", "processes"),
+      ".)");
+}
+
+std::string StatusLine(const LiveRun& run, const LiveProcess& process, const LiveDevice& device) {
+  std::string line =
+      absl::StrCat(FormatDuration(run.length), ": ", ProcessWords(run, process), ", ", DeviceName(device.device), ": ",
+                   FormatBytes(device.live_bytes), " in tensors, peak ", FormatBytes(device.peak_bytes));
+  if (device.capacity_bytes > 0)
+    absl::StrAppend(&line, ", ", FormatPercent(device.used_bytes, device.capacity_bytes), " of ",
+                    FormatBytes(device.capacity_bytes), " in use");
+  if (device.growth_per_second > 0) absl::StrAppend(&line, ", ", GrowthWords(device.growth_per_second));
+  if (device.seconds_left) absl::StrAppend(&line, ", ", TimeLeftWords(*device.seconds_left), " left");
+  if (device.ooms > 0) absl::StrAppend(&line, ", ", Counted(device.ooms, "OOM"));
+  const std::string state = StateWords(process);
+  return state == "running" ? line : absl::StrCat(line, " (", state, ")");
+}
+
+std::string ExhaustionWarning(const LiveRun& run, const LiveProcess& process, const LiveDevice& device,
+                              const Finding& leak) {
+  // The finding's own forecast is over the whole run, and two figures for one thing would only confuse.
+  Finding cause = leak;
+  cause.forecast.reset();
+  return absl::StrCat("warning: at this rate ", run.processes.size() > 1 ? ProcessWords(run, process) : "this job",
+                      " runs out of memory on ", DeviceName(device.device), " in about ",
+                      TimeLeftWords(*device.seconds_left), ", when it has filled ", RoomWords(device), ". ",
+                      Sentence(cause));
+}
+
+}  // namespace memtrace

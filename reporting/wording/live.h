@@ -1,0 +1,27 @@
+// The words for a job that is being watched.
+#pragma once
+
+#include <string>
+
+#include "reporting/model/live.h"
+
+namespace memtrace {
+
+// "+1.20 GiB/h".
+std::string GrowthWords(double bytes_per_second);
+// "40 s", "12 min", "3 h 20 min", "9 days": no finer than an extrapolation deserves.
+std::string TimeLeftWords(double seconds);
+// "rank 3", with its host if the run has several, and "8 workers".
+std::string ProcessWords(const LiveRun& run, const LiveProcess& process);
+// "running", "idle 2 min 10 s", "exit 0", "died".
+std::string StateWords(const LiveProcess& process);
+// The finding's sentence, and which processes have it.
+std::string Sentence(const LiveRun& run, const Finding& finding);
+
+// One device of one process, in one line.
+std::string StatusLine(const LiveRun& run, const LiveProcess& process, const LiveDevice& device);
+// What `memtrace run` says when `leak` will exhaust the device, which has a time left.
+std::string ExhaustionWarning(const LiveRun& run, const LiveProcess& process, const LiveDevice& device,
+                              const Finding& leak);
+
+}  // namespace memtrace
