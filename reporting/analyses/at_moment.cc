@@ -93,8 +93,10 @@ Aim AimAtStep(const Steps& steps, std::int64_t step) {
 
 // Each rank is taken at its own start of the step, and every other process at the time of the first rank's.
 absl::StatusOr<Aims> AimsAtStep(const Report& report, std::int64_t step) {
+  // A mark ends one step and starts the next. Without marks, nothing shows where the step after the last would start.
   const auto has_step = [&](const ProcessReport& p) {
-    return !p.info.worker && p.steps.count > 0 && p.steps.count >= step;
+    const bool marked = p.steps.count > 0 && p.steps.counted_by == Steps::CountedBy::kMarks;
+    return !p.info.worker && step < p.steps.count + (marked ? 1 : 0);
   };
   const ProcessReport* leader = nullptr;
   for (const ProcessReport& process : report.processes) {

@@ -68,6 +68,17 @@ def two_ranks(folder, **options):
     """The job of programs/leaking_ranks.py under `memtrace run`, on two cards of 2 GiB."""
     fake_gpu.require()
     launch = ["sh", "-c", 'RANK=0 WORLD_SIZE=2 "$@" & RANK=1 WORLD_SIZE=2 "$@" && wait $!', "sh", harness.PYTHON, RANKS]
-    command = [fake_gpu.WRAPPER, "--memory", "2GiB", "--count", 2, "--overhead", "256MiB", harness.MEMTRACE, "run", "--"]
+    command = [
+        fake_gpu.WRAPPER,
+        "--memory",
+        "2GiB",
+        "--count",
+        2,
+        "--overhead",
+        "256MiB",
+        harness.MEMTRACE,
+        "run",
+        "--",
+    ]
     env = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": None}
     return harness.started([*command, *launch], cwd=folder, env=env, **options)

@@ -102,7 +102,7 @@ TEST(Moments, AStepIsExactInARunTooLongToListEveryStep) {
     RunSteps(trace, 30'500, marked);
     trace.Exit();
     MomentOf moment({&trace});
-    for (const std::int64_t step : {0, 1, 12'343, 30'499, 30'500}) {
+    for (const std::int64_t step : {0, 1, 12'343, marked ? 30'500 : 30'499}) {
       const AtMoment& at = moment.At("step:" + std::to_string(step));
       EXPECT_TRUE(at.exact);
       EXPECT_EQ(at.live.bytes, 100 * step) << "marked: " << marked;
