@@ -18,11 +18,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Callable
 
-from bench.suite import instructions, loops, reading, startup, tables
+from bench.suite import instructions, loops, reading, startup, tables, watching
 from bench.suite.process import GIB, Limits, Stopped
 from bench.suite.tools import BARE, TOOLS, Tool
 
-OTHER_WORKLOADS = ("import", "no-torch", "instructions", "reading")
+OTHER_WORKLOADS = ("import", "no-torch", "instructions", "reading", "watching")
 START = time.monotonic()
 
 
@@ -148,11 +148,21 @@ class Suite:
         progress("memtrace report")
         return reading.table(self.options.rounds, self.options.scale)
 
+    def watching_table(self) -> str:
+        progress("memtrace watch")
+        return watching.table(self.options.scale)
+
     def run(self) -> int:
         print(f"`scripts/bench {' '.join(sys.argv[1:])}`".replace(" `", "`") + f" on {machine()}.")
         print("Each cell is a median, with the lowest and highest in brackets.\n")
         print(self.loop_tables(), end="", flush=True)
-        measures = (self.import_table, self.torchless_table, self.instruction_table, self.reading_table)
+        measures = (
+            self.import_table,
+            self.torchless_table,
+            self.instruction_table,
+            self.reading_table,
+            self.watching_table,
+        )
         for name, measure in zip(OTHER_WORKLOADS, measures):
             try:
                 print(measure() if name in self.options.workloads else "", end="", flush=True)

@@ -228,7 +228,7 @@ absl::StatusOr<int> Watch(const Arguments& arguments) {
   std::unique_ptr<Display> display;
   for (bool going = true; going;) {
     const Nanos next = MonotonicNow() + interval;
-    MEMTRACE_RETURN_IF_ERROR(followed.CatchUp());
+    MEMTRACE_RETURN_IF_ERROR(followed.CatchUp(/*thorough=*/display == nullptr));
     followed.Analyse(/*thorough=*/display == nullptr);
     LiveRun live = OutlookOf(followed);
     if (!options.with_source) live.command = ProcessInfo{.command = live.command}.Program();

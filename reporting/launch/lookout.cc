@@ -39,7 +39,7 @@ Run AwaitLaunch(const std::string& out_folder, const std::string& launch, Nanos 
 absl::Status KeepLookout(const Run& run, const std::string& launch) {
   FollowedRun followed(RunFiles(run, launch), {});
   for (Alarm alarm;; Sleep(kLookoutInterval)) {
-    MEMTRACE_RETURN_IF_ERROR(followed.CatchUp());
+    MEMTRACE_RETURN_IF_ERROR(followed.CatchUp(/*thorough=*/false));
     followed.Analyse(/*thorough=*/false);
     const LiveRun live = OutlookOf(followed);
     const std::optional<Threat> threat = alarm.Check(live);

@@ -13,6 +13,9 @@ namespace {
 
 // Of a process on another host or in another container, only its trace tells whether it lives.
 constexpr Nanos kSilenceOfTheDead = Nanos{600} * 1'000'000'000;
+constexpr std::int64_t kRowsPerRound = 1024;
+// So that a quiet process is never behind: one round finishes a file, one reads the next, and one finds the end.
+constexpr int kFewestRounds = 3;
 
 }  // namespace
 
@@ -25,7 +28,7 @@ bool FollowedProcess::CheckGone() {
   return gone_;
 }
 
-absl::Status FollowedProcess::CatchUp(const ProcessTrace* trace) {
+absl::Status FollowedProcess::CatchUp(const ProcessTrace* trace, std::optional<Nanos> allowance) {
   if (reader_ == nullptr && trace == nullptr) {
     pulse_.ending = Ending::kDied;
     return absl::OkStatus();
@@ -41,17 +44,25 @@ absl::Status FollowedProcess::CatchUp(const ProcessTrace* trace) {
   // A child of multiprocessing may turn out to be a worker only after its first tensor.
   reader_->state.info.worker = listing.info.worker;
   reader_->replay.Follow(std::move(listing));
-  MEMTRACE_RETURN_IF_ERROR(reader_->replay.ToEnd());
-  TakePulse(replaced);
+  if (pulse_.behind > 0) reader_->replay.SkipToNewestFile();
+  const bool to_end = !allowance || gone_ || replaced;
+  const Nanos began = ThreadProcessorTime();
+  bool more = true;
+  for (int round = 0; more && (to_end || round < kFewestRounds || ThreadProcessorTime() - began < *allowance);
+       ++round) {
+    MEMTRACE_ASSIGN_OR_RETURN(more, reader_->replay.Advance(kRowsPerRound));
+  }
+  TakePulse(replaced, more);
   return absl::OkStatus();
 }
 
-void FollowedProcess::TakePulse(bool replaced_by_exec) {
+void FollowedProcess::TakePulse(bool replaced_by_exec, bool unread) {
   const ProcessState& state = reader_->state;
   const Nanos clock = local_ ? MonotonicNow() : UnixNow() - state.info.start_unix + state.info.start_time;
   pulse_ = {.info = state.info,
             .last_event = state.now.time,
             .now = state.now.time,
+            .advanced = state.now.time != pulse_.last_event,
             .shared_blocks = recent_->SharedBlocks(),
             .resident = recent_->resident(),
             .host_limit = recent_->host_limit()};
@@ -60,6 +71,8 @@ void FollowedProcess::TakePulse(bool replaced_by_exec) {
     pulse_.exit_status = state.exit->status;
   } else if (replaced_by_exec) {
     pulse_.ending = Ending::kExec;
+  } else if (unread) {
+    pulse_.behind = std::max<Nanos>(clock - state.now.time, 1);
   } else if (gone_ || (!local_ && clock - state.now.time > kSilenceOfTheDead)) {
     pulse_.ending = Ending::kDied;
   } else {

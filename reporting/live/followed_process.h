@@ -27,7 +27,9 @@ struct ProcessPulse {
   Ending ending = Ending::kRunning;
   std::optional<std::int64_t> exit_status;
   Nanos last_event = 0;
-  Nanos now = 0;  // on its own clock; its last event, once it has ended
+  Nanos now = 0;         // on its own clock; its last event, once it has ended or while it is behind
+  Nanos behind = 0;      // how far the reading lags, if it has not got to the end
+  bool advanced = true;  // at the last CatchUp
   std::vector<Device> devices;
   std::map<std::int64_t, std::int64_t> shared_blocks;
   std::int64_t resident = 0;
@@ -42,8 +44,9 @@ class FollowedProcess {
   // Call this before listing the files for CatchUp, so that a process which is found dead has no file still to come.
   // Gives whether it is gone.
   bool CheckGone();
-  // Reads what is new. `trace` is null if the files were removed.
-  absl::Status CatchUp(const ProcessTrace* trace);
+  // Reads what is new, for about `allowance` of processor time if that is given. A process that is behind goes on from
+  // its newest file. `trace` is null if the files were removed.
+  absl::Status CatchUp(const ProcessTrace* trace, std::optional<Nanos> allowance);
   // Brings report() up to date. This takes time in proportion to the live blocks and the steps.
   void Analyse(const ReportOptions& options);
   // Frees the replay of a process that has ended. pulse() and report() stay.
@@ -58,7 +61,7 @@ class FollowedProcess {
   [[nodiscard]] ProcessReader* reader() const { return reader_.get(); }
 
  private:
-  void TakePulse(bool replaced_by_exec);
+  void TakePulse(bool replaced_by_exec, bool unread);
 
   std::unique_ptr<ProcessReader> reader_;
   std::unique_ptr<RecentLevels> recent_;

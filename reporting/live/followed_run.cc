@@ -14,11 +14,6 @@
 namespace memtrace {
 namespace {
 
-// An analysis costs more as a run gets longer, so it gets a fixed share of the time and comes less often. The credit
-// lets a young job be analysed at every refresh.
-constexpr Nanos kTimePerAnalysisTime = 100;
-constexpr Nanos kMostCredit = 200'000'000;
-
 const ProcessInfo& InfoOf(const FollowedRun::Member& member) { return member.process->pulse().info; }
 
 }  // namespace
@@ -41,11 +36,11 @@ void FollowedRun::AdmitNewcomers() {
   }
 }
 
-absl::Status FollowedRun::Read(const std::vector<Member*>& batch) {
+absl::Status FollowedRun::Read(const std::vector<Member*>& batch, std::optional<Nanos> allowance) {
   return ParallelFor(batch.size(), [&](std::size_t i) {
     FollowedProcess& process = *batch[i]->process;
     const auto trace = files_.processes().find(process.pulse().info.id);
-    MEMTRACE_RETURN_IF_ERROR(process.CatchUp(trace == files_.processes().end() ? nullptr : &trace->second));
+    MEMTRACE_RETURN_IF_ERROR(process.CatchUp(trace == files_.processes().end() ? nullptr : &trace->second, allowance));
     if (!process.ended()) return absl::OkStatus();
     if (!process.pulse().info.worker) process.Analyse(options_);
     process.Close();
@@ -53,7 +48,8 @@ absl::Status FollowedRun::Read(const std::vector<Member*>& batch) {
   });
 }
 
-absl::Status FollowedRun::CatchUp() {
+absl::Status FollowedRun::CatchUp(bool thorough) {
+  const Nanos credit = reading_.Begin();
   AllowManyOpenFiles();
   // A launcher that is found dead has started its last process before the listing below.
   std::erase_if(launchers_, [](const LocalProcess& launcher) { return !launcher.alive(); });
@@ -67,7 +63,9 @@ absl::Status FollowedRun::CatchUp() {
     any_gone = member.process->CheckGone() || any_gone;
   }
   if (any_gone) files_.Refresh();
-  MEMTRACE_RETURN_IF_ERROR(Read(open));
+  const auto busy = std::ranges::count_if(open, [](const Member* member) { return member->process->pulse().advanced; });
+  MEMTRACE_RETURN_IF_ERROR(Read(open, thorough ? std::nullopt : std::optional(credit / std::max<Nanos>(busy, 1))));
+  if (!thorough) reading_.End();
   if (std::ranges::any_of(open, [](const Member* member) { return member->process->ended(); }))
     findings_are_stale_ = true;
   Settle();
@@ -123,7 +121,7 @@ void FollowedRun::Settle() {
 
 void FollowedRun::Analyse(bool thorough) {
   const Nanos now = MonotonicNow();
-  credit_ = std::min(credit_ + (now - std::exchange(credited_at_, now)) / kTimePerAnalysisTime, kMostCredit);
+  analysis_.Begin();
   std::vector<Member*> stale;
   for (Member& member : members_) {
     if (member.process->reader() != nullptr && !member.process->report_is_current()) stale.push_back(&member);
@@ -133,16 +131,15 @@ void FollowedRun::Analyse(bool thorough) {
     return member->analysed_at == 0 && member->name == kWorkersName ? now : member->analysed_at;
   };
   std::ranges::stable_sort(stale, {}, since);
-  const Nanos began = ProcessorTime();
   for (Member* member : stale) {
     if (member->analysed_at == 0) member->analysed_at = since(member);
-    if (!thorough && member->analysed_at != 0 && ProcessorTime() - began >= credit_) continue;
+    if (!thorough && member->analysed_at != 0 && analysis_.left() <= 0) continue;
     member->process->Analyse(options_);
     member->analysed_at = now;
     findings_are_stale_ = true;
   }
   if (std::exchange(findings_are_stale_, false)) GatherFindings();
-  credit_ -= ProcessorTime() - began;
+  if (!thorough) analysis_.End();
 }
 
 void FollowedRun::GatherFindings() {

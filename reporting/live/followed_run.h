@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <utility>
@@ -11,6 +12,7 @@
 
 #include "absl/status/status.h"
 #include "reporting/live/followed_process.h"
+#include "reporting/live/time_share.h"
 #include "reporting/read/liveness.h"
 #include "reporting/read/run_files.h"
 
@@ -32,10 +34,11 @@ class FollowedRun {
 
   FollowedRun(RunFiles files, ReportOptions options) : files_(std::move(files)), options_(std::move(options)) {}
 
-  // Reads only what was written since the last call.
-  absl::Status CatchUp();
-  // Brings findings and sites up to date: for all processes if `thorough`, and otherwise for as many as a small share
-  // of the time since the last call pays for, the stalest first.
+  // Each of these two is held to a small share of a core unless it is `thorough`.
+  // Reads what was written since the last call. Where the job writes faster than that share can read, parts of its
+  // files are passed over.
+  absl::Status CatchUp(bool thorough);
+  // Brings findings and sites up to date, the stalest process's first.
   void Analyse(bool thorough);
 
   // A launcher counts as running, since it may be about to start the next process.
@@ -50,7 +53,7 @@ class FollowedRun {
 
  private:
   void AdmitNewcomers();
-  absl::Status Read(const std::vector<Member*>& batch);
+  absl::Status Read(const std::vector<Member*>& batch, std::optional<Nanos> allowance);
   void Name(Member& member);
   void Settle();
   void GatherFindings();
@@ -64,8 +67,10 @@ class FollowedRun {
   OomCounts past_ooms_;
   std::vector<Finding> findings_;
   bool findings_are_stale_ = false;
-  Nanos credit_ = 0;  // of processor time for Analyse
-  Nanos credited_at_ = 0;
+  // An analysis costs more as a run gets longer, so it comes less often. The credit lets a burst be read whole, and a
+  // young job be analysed at every refresh.
+  TimeShare reading_{0.025, 200'000'000};
+  TimeShare analysis_{0.01, 100'000'000};
 };
 
 }  // namespace memtrace

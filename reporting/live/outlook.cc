@@ -193,6 +193,7 @@ std::vector<std::size_t> ListProcesses(const FollowedRun& run, LiveRun& live) {
     const ProcessPulse& pulse = member.process->pulse();
     LiveProcess& entry = EntryOf(pulse.info.host, member.name, live);
     places.push_back(static_cast<std::size_t>(&entry - live.processes.data()));
+    entry.behind = std::max(entry.behind, pulse.behind);
     const Nanos silence = pulse.now - pulse.last_event;
     entry.silent_for = entry.count++ == 0 ? silence : std::min(entry.silent_for, silence);
     const std::optional<ProcessReport>& report = member.process->report();
@@ -236,7 +237,8 @@ void DescribeRun(const FollowedRun& run, LiveRun& live) {
   live.command = first.command;
   for (const Member& member : run.members()) {
     const ProcessPulse& pulse = member.process->pulse();
-    live.length = std::max(live.length, pulse.now - pulse.info.start_time + pulse.info.start_unix - run.start_unix());
+    live.length = std::max(live.length,
+                           pulse.now + pulse.behind - pulse.info.start_time + pulse.info.start_unix - run.start_unix());
   }
 }
 

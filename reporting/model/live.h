@@ -47,6 +47,7 @@ struct LiveProcess {
   std::optional<std::int64_t> exit_status;
   std::int64_t steps = 0;
   Nanos silent_for = 0;  // since its last event, while it runs
+  Nanos behind = 0;      // how old its figures are, if it writes faster than it is read
   std::optional<Oom> last_oom;
   std::vector<LiveDevice> devices;
 

@@ -50,6 +50,12 @@ void Replay::Follow(ProcessTrace trace) {
   if (std::exchange(waiting_, false) && !reader_->Resume()) reader_.reset();
 }
 
+void Replay::SkipToNewestFile() {
+  if (!file_ || NextFile() == nullptr || state_.now.time < file_->time) return;
+  if (NextFile() != &trace_.files.back()) file_ = trace_.files[trace_.files.size() - 2];
+  reader_.reset();
+}
+
 absl::Status Replay::Open(const TraceFileEntry& file) {
   file_ = file;
   reported_ = 0;

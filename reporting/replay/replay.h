@@ -27,6 +27,10 @@ class Replay {
   // Takes a newer listing of the same process's files. Only what is new will be read.
   void Follow(ProcessTrace trace);
 
+  // Passes over the rows before the newest file, which leaves a gap as the size cap does. It first lets the current
+  // file's preamble be read to its end, so that a reader which is always behind still gets somewhere.
+  void SkipToNewestFile();
+
   [[nodiscard]] const ProcessTrace& trace() const { return trace_; }
 
  private:

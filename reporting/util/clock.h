@@ -17,6 +17,7 @@ inline std::int64_t MonotonicNow() { return ReadClock(CLOCK_MONOTONIC); }
 inline std::int64_t UnixNow() { return ReadClock(CLOCK_REALTIME); }
 // What all of this process's threads have used.
 inline std::int64_t ProcessorTime() { return ReadClock(CLOCK_PROCESS_CPUTIME_ID); }
+inline std::int64_t ThreadProcessorTime() { return ReadClock(CLOCK_THREAD_CPUTIME_ID); }
 
 // Ends early if a signal is handled.
 inline void Sleep(std::int64_t nanoseconds) {

@@ -17,6 +17,7 @@ constexpr std::int64_t kHour = 60 * kMinute;
 constexpr std::int64_t kDay = 24 * kHour;
 // A shorter pause is usual between two steps.
 constexpr Nanos kIdleAfter = 30'000'000'000;
+constexpr Nanos kLateAfter = 2'000'000'000;
 
 std::int64_t Whole(double number) { return std::llround(std::min(number, 1e18)); }
 
@@ -44,9 +45,11 @@ std::string ProcessWords(const LiveRun& run, const LiveProcess& process) {
 }
 
 std::string StateWords(const LiveProcess& process) {
-  if (process.ending == Ending::kRunning)
-    return process.silent_for < kIdleAfter ? "running"
-                                           : "idle " + TimeLeftWords(static_cast<double>(process.silent_for) / 1e9);
+  const auto length = [](Nanos time) { return TimeLeftWords(static_cast<double>(time) / 1e9); };
+  if (process.ending == Ending::kRunning) {
+    if (process.behind >= kLateAfter) return length(process.behind) + " ago";
+    return process.silent_for < kIdleAfter ? "running" : "idle " + length(process.silent_for);
+  }
   if (process.exit_status) return absl::StrCat("exit ", *process.exit_status);
   return process.ending == Ending::kDied ? "died" : "ended";
 }

@@ -13,7 +13,7 @@ std::string GrowthWords(double bytes_per_second);
 std::string TimeLeftWords(double seconds);
 // "rank 3", with its host if the run has several, and "8 workers".
 std::string ProcessWords(const LiveRun& run, const LiveProcess& process);
-// "running", "idle 2 min 10 s", "exit 0", "died".
+// "running", "idle 2 min", "exit 0", "died", or "5 s ago" for figures that lag.
 std::string StateWords(const LiveProcess& process);
 // The finding's sentence, and which processes have it.
 std::string Sentence(const LiveRun& run, const Finding& finding);

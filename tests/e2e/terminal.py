@@ -63,7 +63,7 @@ class Terminal:
 
 @contextlib.contextmanager
 def running(command, columns=80, lines=24, env=None, **options):
-    """The emulator knows the Linux console's sequences best, so that is the terminal that the command is told it has."""
+    """The command is told that it has the Linux console, whose sequences the emulator knows best."""
     ours, theirs = os.openpty()
     terminal = Terminal(ours, columns, lines)
     with harness.started(

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <fstream>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -38,7 +39,7 @@ class RemoteJob {
   LiveRun Refresh(const std::vector<const TraceBuilder*>& traces) {
     for (const TraceBuilder* trace : traces) trace->WriteTo(folder);
     if (run_ == nullptr) run_ = std::make_unique<FollowedRun>(RunFiles(*OpenRun({folder.path()})), ReportOptions());
-    EXPECT_TRUE(run_->CatchUp().ok());
+    EXPECT_TRUE(run_->CatchUp(/*thorough=*/true).ok());
     run_->Analyse(/*thorough=*/true);
     return OutlookOf(*run_);
   }
@@ -115,6 +116,33 @@ TEST(Watching, ItFollowsNewFilesAndTheCapAndReadsNothingTwice) {
   EXPECT_EQ(last.devices.at(0).live_bytes, 110);
   EXPECT_FALSE(last.running);
   EXPECT_THAT(last.problems, testing::IsEmpty());
+}
+
+TEST(Watching, AJobThatWritesFasterThanItIsReadIsFollowedFromFileToFileWithExactBytes) {
+  TraceBuilder trace = RemoteJob::Process(100);
+  const TemporaryFolder folder;
+  std::optional<FollowedProcess> process;
+  const auto catch_up = [&] {
+    const ProcessTrace listing = OpenRun({folder.path()})->processes.at(0);
+    if (!process) process.emplace(listing);
+    EXPECT_TRUE(process->CatchUp(&listing, /*allowance=*/0).ok());
+  };
+  constexpr int kStepsPerFile = 4000;
+  constexpr int kFiles = 6;
+  for (int file = 0; file < kFiles; ++file) {
+    if (file > 0) trace.NextFile(/*sum_blocks=*/true);
+    Train(trace, kStepsPerFile, kSecond / 100, 1000);
+    trace.WriteTo(folder);
+    catch_up();
+    EXPECT_GT(process->pulse().behind, 0);
+    EXPECT_GT(process->pulse().devices.at(0).live % (50 * kMiB), file * kStepsPerFile * 1000);
+  }
+  while (process->pulse().behind > 0) catch_up();
+  EXPECT_EQ(process->pulse().devices.at(0).live, kFiles * kStepsPerFile * 1000);
+  process->Analyse({});
+  EXPECT_GT(process->report()->dropped_events, 0);
+  EXPECT_EQ(process->report()->steps.count, kFiles * kStepsPerFile);
+  EXPECT_NEAR(process->report()->findings.at(0).bytes_per_step.value_or(0), 1000, 50);
 }
 
 TEST(Watching, ProcessesThatComeAndGoAddNoSeries) {

@@ -47,6 +47,7 @@ Json LiveProcessToJson(const LiveProcess& process) {
           {"ending", NameIn(kEndingNames, process.ending)},
           {"exit_status", OrNull(process.exit_status)},
           {"steps", process.steps},
+          {"behind_seconds", Seconds(process.behind)},
           {"idle_seconds", Seconds(process.silent_for)},
           {"devices", LiveDevicesToJson(process.devices, /*with_sites=*/false)}};
 }
