@@ -122,6 +122,12 @@ inline constexpr auto kRows = [] {
       {Row::kProblem, "problem", kDefinition, {"severity", text("sentence")}},
       {Row::kPlacement, "placement", kDefinition,
        {"context", "stream", "pool_first", "pool_second", "pool_kind", "pool_stack"}},
+      {Row::kLook, "look", kDefinition, {"look", "seconds", "nanoseconds", "reasons", "outcome", "duration", "objects"}},
+      {Row::kLookPath, "path of a look", kDefinition,
+       {"look", "path", "parent", "step", text("text"), "members", figure("length"), text("class"), text("file"), "line",
+        text("note")}},
+      {Row::kLookHeld, "blocks held", kDefinition, {"look", "path", "context", "tie", "bytes", "count", "used", "age"}},
+      {Row::kLookEnd, "end of a look", kDefinition, {"look"}},
 
       {Row::kTotals, "totals", kPreamble,
        {device, "gauge", "live", "peak", "peak_age", "allocations", "allocated_bytes"}},

@@ -17,10 +17,12 @@ namespace memtrace::format {
 
 enum class NativeStacks : std::uint8_t { kAuto, kAlways, kNever };
 enum class Fill : std::uint8_t { kOff, kZero, kNan };
+enum class Holders : std::uint8_t { kAuto, kNever };
 
 // Indexed by the enums above.
 inline constexpr std::array<std::string_view, 3> kNativeStacksNames = {"auto", "always", "never"};
 inline constexpr std::array<std::string_view, 3> kFillNames = {"off", "zero", "nan"};
+inline constexpr std::array<std::string_view, 2> kHoldersNames = {"auto", "never"};
 
 inline constexpr std::string_view kDefaultOut = "memtrace-out";
 
@@ -32,6 +34,7 @@ struct Settings {
   std::uint64_t max_size = std::uint64_t{256} << 20;
   bool heap = false;
   Fill fill = Fill::kOff;
+  Holders holders = Holders::kAuto;
   bool cupti = true;
   bool quiet = false;
 };
@@ -123,6 +126,8 @@ inline constexpr auto kSettings = [] {
        ParseSwitch<&Settings::heap>},
       {"MEMTRACE_FILL", "fill", "zero|nan|off", "Fill new CPU storage, to expose reads of uninitialised memory.",
        "zero, nan or off", ParseChoice<&Settings::fill, kFillNames>},
+      {"MEMTRACE_HOLDERS", "holders", "auto|never", "Whether to look for who holds the tensors. Default: auto.",
+       "auto or never", ParseChoice<&Settings::holders, kHoldersNames>},
       {"MEMTRACE_CUPTI", "cupti", "on|off", "Trace other libraries' GPU memory through CUPTI. Default: on.", "1 or 0",
        ParseSwitch<&Settings::cupti>},
       {"MEMTRACE_QUIET", "quiet", "", "Print nothing, not even the report, unless something went wrong.", "1 or 0",

@@ -58,6 +58,10 @@ enum class Row : std::uint8_t {
   kFact = 27,
   kProblem = 28,
   kPlacement = 60,
+  kLook = 70,
+  kLookPath = 71,
+  kLookHeld = 72,
+  kLookEnd = 73,
   // The opening.
   kTotals = 30,
   kLive = 31,

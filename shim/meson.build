@@ -14,6 +14,7 @@ shim_core_sources = files(
   'trace/catalog.cc',
   'trace/encode.cc',
   'trace/ledger.cc',
+  'trace/look_log.cc',
   'trace/output.cc',
   'trace/preamble.cc',
   'trace/recorder.cc',
@@ -33,6 +34,7 @@ shim_core_sources = files(
   'process/role.cc',
   'process/settings.cc',
   'core/context.cc',
+  'core/growth.cc',
   'core/lifecycle.cc',
   'core/record.cc',
   'core/record_graph.cc',
@@ -41,15 +43,24 @@ shim_core_sources = files(
 
 shim_object_sources = files(
   'objects/at_exit.cc',
+  'objects/classes.cc',
   'objects/collector.cc',
+  'objects/frames.cc',
+  'objects/graphs.cc',
+  'objects/holders.cc',
   'objects/interpreter.cc',
+  'objects/paths.cc',
   'objects/readers.cc',
+  'objects/roots.cc',
   'objects/safe_point.cc',
   'objects/tensors.cc',
+  'objects/unreached.cc',
+  'objects/walk.cc',
 )
 
 shim_hook_sources = files(
   'abi/personality.cc',
+  'hooks/autocast.cc',
   'hooks/autograd.cc',
   'hooks/borrowed.cc',
   'hooks/cpu_request.cc',

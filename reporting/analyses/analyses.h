@@ -11,6 +11,7 @@ namespace memtrace {
 void ReadDryRun(ProcessFacts& facts, ProcessReport& process);
 void FindProblems(ProcessFacts& facts, ProcessReport& process);
 void DiagnoseCardOoms(ProcessFacts& facts, ProcessReport& process);
+void NameOomHolders(ProcessFacts& facts, ProcessReport& process);
 // One finding for each site and device whose tensors pile up with the steps.
 void FindLeaks(ProcessFacts& facts, ProcessReport& process);
 // What heap samples and kept graphs say about the place of memory outside tensors.

@@ -18,7 +18,7 @@ namespace memtrace {
 namespace {
 
 // In order: each can use what the earlier ones found.
-constexpr std::array kProcessAnalyses = {ReadDryRun, FindProblems,       DiagnoseCardOoms,
+constexpr std::array kProcessAnalyses = {ReadDryRun, FindProblems,       DiagnoseCardOoms, NameOomHolders,
                                          FindLeaks,  PlaceOutsideMemory, FindSavings};
 constexpr std::array kRunAnalyses = {MergeDryRuns, MergeRegions, FindGrowthOutsideTensors, CompareRanks};
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "format/trace_format.h"
+#include "reporting/model/holder.h"
 #include "reporting/model/site.h"
 
 namespace memtrace {
@@ -103,6 +104,8 @@ struct Forecast {
   Room room = Room::kHost;
   std::int64_t capacity_bytes = 0;
   std::int64_t steps_left = 0;
+  std::optional<std::int64_t> seconds_left;
+  bool speeds_up = false;  // the growth does, and the forecast allows for that
 };
 
 struct Finding {
@@ -113,6 +116,8 @@ struct Finding {
   std::optional<Site> site;
   std::optional<Site> extended_at;  // the line that carries a kept graph from step to step
   std::optional<std::int64_t> bytes_per_step;
+  std::optional<std::int64_t> bytes_per_hour;
+  std::optional<Holder> holder;
   std::optional<Forecast> forecast;
   bool in_worker = false;
   double importance = 0;               // the report lists the highest first

@@ -145,6 +145,8 @@ struct Oom {
   Stack stack;
   std::optional<Holding> live;  // absent if that detail was dropped
   std::optional<CardOom> cuda;  // for a card
+  std::vector<Holder> holders;  // largest first
+  HolderSearch holder_search = HolderSearch::kNotTried;
 };
 
 // All the spans of one name, on one device.

@@ -14,6 +14,7 @@
 #include "reporting/model/process_info.h"
 #include "reporting/replay/definitions.h"
 #include "reporting/replay/events.h"
+#include "reporting/replay/looks.h"
 
 namespace memtrace {
 
@@ -56,6 +57,7 @@ class ProcessState {
   std::vector<problem::InProcess> problems;     // the trace's own, and the reader's about its files
   std::vector<Region> open_regions;             // outermost first
   std::vector<Gap> gaps;
+  std::vector<Look> looks;     // oldest first
   ContextId last_context = 0;  // of the latest tensor allocation or OOM
   bool lost_events = false;    // one of the problems says so
   bool shutting_down = false;

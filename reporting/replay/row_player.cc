@@ -59,6 +59,7 @@ bool RowPlayer::ApplyRare(const RawRow& row) {
   const format::RowLayout* layout = format::FindRow(row.numbers[0]);
   if (layout == nullptr) return true;
   if (!row.Fits(*layout)) return false;
+  if (LookRows::Takes(layout->row)) return looks_.Apply(row);
   if (layout->section == format::RowSection::kDefinition) return definitions_.Apply(row);
   if (in_preamble_) return Collect(row, *layout);
   return (!layout->has_dt || PassTime(row.numbers[1])) && ApplyEvent(row);

@@ -11,6 +11,7 @@
 #include "reporting/read/row_reader.h"
 #include "reporting/replay/definition_rows.h"
 #include "reporting/replay/live_blocks.h"
+#include "reporting/replay/look_rows.h"
 #include "reporting/replay/observer.h"
 
 namespace memtrace {
@@ -91,6 +92,7 @@ class RowPlayer {
   Observer& observer_;
   LiveBlocks blocks_;
   DefinitionRows definitions_;
+  LookRows looks_{state_, definitions_};
   Nanos clock_ = 0;  // what `dt` counts from; the state's time never runs backwards
   bool in_preamble_ = false;
   bool opened_any_ = false;

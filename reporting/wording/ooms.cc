@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "reporting/util/text.h"
 #include "reporting/wording/cards.h"
+#include "reporting/wording/holders.h"
 
 namespace memtrace {
 namespace {
@@ -235,7 +236,8 @@ std::string RequestSentence(const Oom& oom) {
   const std::string limit = oom.limit_bytes ? " of " + FormatBytes(*oom.limit_bytes) : "";
   return absl::StrCat(oom.site.Label(), " asked for ", FormatBytes(oom.requested_bytes), " with ",
                       FormatBytes(oom.live_bytes), " alive",
-                      oom.cause == format::OomCause::kLimit ? ", past MEMTRACE_LIMIT" + limit : "", ".");
+                      oom.cause == format::OomCause::kLimit ? ", past MEMTRACE_LIMIT" + limit : "", ".",
+                      HoldersSentence(oom.holders, oom.holder_search));
 }
 
 std::string Sentence(const Oom& oom, const std::string& who) {

@@ -7,7 +7,7 @@
 
 namespace memtrace {
 
-// "train.py:9 asked for 1.00 GiB with 2.00 GiB alive."
+// "train.py:9 asked for 1.00 GiB with 2.00 GiB alive.", and who holds that.
 std::string RequestSentence(const Oom& oom);
 // "Out of memory on cuda:0 in rank 3: ", the request and, for a card, why it was refused. `who` may be empty.
 std::string Sentence(const Oom& oom, const std::string& who = "");

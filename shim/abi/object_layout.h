@@ -27,6 +27,7 @@ inline constexpr std::uint64_t kIsList = 1 << 25;
 inline constexpr std::uint64_t kIsTuple = 1 << 26;
 inline constexpr std::uint64_t kIsString = 1 << 28;
 inline constexpr std::uint64_t kIsDict = 1 << 29;
+inline constexpr std::uint64_t kIsException = 1 << 30;
 inline constexpr std::uint64_t kIsType = std::uint64_t{1} << 31;
 
 // PyMemberDef, which describes a slot or a field of a C type.
@@ -50,6 +51,7 @@ struct MethodDefinition {
 inline constexpr int kTakesNoArguments = 4;
 
 inline constexpr std::size_t kListItems = 24;
+inline constexpr std::size_t kCellContent = 16;
 
 // From 3.11 on an instance may have no dictionary. Its values are then in an array, and its class has their names.
 inline constexpr std::size_t kManagedDictBefore = 24;    // bytes before the object
@@ -79,6 +81,9 @@ inline constexpr std::size_t kCodeCellNames = 88;
 inline constexpr std::size_t kCodeFreeNames = 80;
 constexpr std::size_t CodeStackSize(const PythonLayout& layout) {
   return layout.minor < 11 ? 32 : layout.minor == 11 ? 68 : 64;
+}
+constexpr std::size_t FrameGlobals(const PythonLayout& layout) {
+  return layout.minor < 11 ? 48 : layout.minor == 11 ? 8 : 24;
 }
 // From 3.14 on a variable's lowest bits are a tag, and with both set it is an integer and no pointer.
 inline constexpr std::uintptr_t kReferenceTag = 3;

@@ -41,6 +41,7 @@ struct DataPtr {
 
 // The size of intrusive_ptr_target, which TensorImpl and StorageImpl start with. Its counts shrank in version 2.2.
 inline constexpr std::array<std::size_t, 2> kBaseSizes = {16, 24};
+inline constexpr std::size_t kReferenceCount = 8;  // its lowest 32 bits
 
 // The start of StorageImpl's own members.
 struct Storage {
@@ -73,6 +74,8 @@ inline constexpr int kMapFromDescriptor = 32;
 // An autograd Node's members. Version 2.14 moved it from shared_ptr to intrusive_ptr.
 constexpr std::size_t NodeSequenceOffset(bool intrusive) { return intrusive ? 16 : 24; }
 constexpr std::size_t NodeThreadOffset(bool intrusive) { return NodeSequenceOffset(intrusive) + 24; }
+constexpr std::size_t NodeEdgesOffset(bool intrusive) { return NodeSequenceOffset(intrusive) + 72; }
+constexpr std::size_t EdgeSize(bool intrusive) { return intrusive ? 16 : 24; }
 inline constexpr std::uint64_t kAccumulateGradSequence = ~std::uint64_t{0};
 
 // The mangled name of the class that a virtual table belongs to. Empty for one built without RTTI.

@@ -11,7 +11,7 @@
 #include "shim/base/modules.h"
 #include "shim/base/notice.h"
 #include "shim/base/own_stack.h"
-#include "shim/core/record_looks.h"
+#include "shim/core/growth.h"
 #include "shim/process/messages.h"
 #include "shim/process/retire.h"
 #include "shim/process/role.h"
@@ -66,6 +66,7 @@ void AfterForkInChild() {
   tracer->identity.AfterFork();
   tracer->sampler.AfterFork();
   tracer->progress = {};
+  *growth = {};
   wanted_looks &= static_cast<std::uint32_t>(Look::kSetUp);
   // Another thread may have held the loader's lock, which nobody will release now.
   if (!alone_at_fork && std::exchange(tracer->can_unwind, false)) unwinder_lost_in_fork = true;
@@ -219,7 +220,7 @@ void SampleMemory(const Section& section, Sampling sampling) {
       asked = sampling == Sampling::kWhatIsDue && tracer->requests.Take(tracer->identity);
     });
   });
-  if (asked) AskForLook(Look::kRequest);
+  if (asked) AskForHolders(section);
   recorder.Memory(section.thread(), sample, OwnBytes());
   if (sampling == Sampling::kWhatIsDue) NoteThreadCount(section);
   recorder.FlushIfStale();

@@ -3,8 +3,8 @@
 #include "shim/base/notice.h"
 #include "shim/base/own_stack.h"
 #include "shim/core/context.h"
+#include "shim/core/growth.h"
 #include "shim/core/lifecycle.h"
-#include "shim/core/record_looks.h"
 #include "shim/core/tracer.h"
 #include "shim/process/messages.h"
 
@@ -38,6 +38,7 @@ template <typename Admit>
   if (!admit(section)) return false;
   StartTrace(section, context);
   section.recorder().Alloc(section.thread(), context, info, identity);
+  NoteAllocation(section, context, info);
   if (section.recorder().last_time() >= tracer->progress.next_sample) [[unlikely]] {
     SampleMemory(section, Sampling::kWhatIsDue);
   }
@@ -147,7 +148,9 @@ void RecordReturn(const void* address) {
   if (borrowers == nullptr || --*borrowers != 0) return;
   tracer->borrowers.Erase(key);
   Block* block = section.recorder().ledger().Find(Gauge::kBorrowed, key);
-  if (block != nullptr && block->kind == Kind::kBorrowed) section.recorder().Free(section.thread(), *block);
+  if (block == nullptr || block->kind != Kind::kBorrowed) return;
+  NoteFree(section, *block);
+  section.recorder().Free(section.thread(), *block);
 }
 
 [[gnu::hot]] bool RecordCpuAlloc(const void* address, std::uint64_t size) {
@@ -169,6 +172,7 @@ bool FitsCpuLimit(std::uint64_t size) {
   Block* block = section.recorder().ledger().Find(gauge, reinterpret_cast<std::uintptr_t>(address));
   if (block == nullptr) return 0;
   const std::uint64_t size = block->size;
+  NoteFree(section, *block);
   section.recorder().Free(section.thread(), *block);
   return size;
 }
@@ -184,7 +188,7 @@ void RecordOom(const Oom& reported) {
   StartTrace(section, context);
   SampleMemory(section, Sampling::kWhatIsDue);
   recorder.OutOfMemory(section.thread(), context, oom);
-  AskForLook(Look::kOom);
+  NoteOom(section);
   OnOwnStack([&] { PrintOom(section, context, oom); });
 }
 

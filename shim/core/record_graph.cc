@@ -4,11 +4,14 @@
 
 #include "shim/abi/torch.h"
 #include "shim/core/context.h"
+#include "shim/core/growth.h"
 #include "shim/core/lifecycle.h"
+#include "shim/core/ties.h"
 
 namespace memtrace::shim {
 
 constinit thread_local graph_internal::ThreadGraph graph_internal::graph;
+constinit Immortal<Ties> ties;
 
 namespace {
 
@@ -107,6 +110,7 @@ void WithStorage(const void* tensor_impl, Use use) {
   if (context != graph.last_context) visits.end_of_previous = visits.end_of_latest;
   visits.end_of_latest = sequence + 1;
   graph.last_context = context;
+  graph.last_node = NodeKey(graph.torch_thread, sequence);
   graph.carry_before = visits.end_of_previous;
 }
 
@@ -121,9 +125,12 @@ void graph_internal::RecordCarry(NodeName input) {
   }
 }
 
-[[gnu::hot]] void RecordSaved(const void* tensor_impl) {
-  WithStorage(tensor_impl, [](Recorder& recorder, std::uintptr_t address, std::uint64_t /*size*/) {
-    if (Block* block = recorder.FindStorage(address)) recorder.MarkSaved(*block, graph.last_context);
+[[gnu::hot]] void RecordSaved(const void* tensor_impl, const void* stored) {
+  WithStorage(tensor_impl, [stored](Recorder& recorder, std::uintptr_t address, std::uint64_t /*size*/) {
+    Block* block = recorder.FindStorage(address);
+    if (block == nullptr) return;
+    recorder.MarkSaved(*block, graph.last_context);
+    ties->TieToNode(recorder.ledger(), *block, graph.last_node, /*packed=*/torch::StorageOf(stored) == nullptr);
   });
 }
 
@@ -134,7 +141,30 @@ void RecordParameter(const void* tensor_impl) {
 }
 
 void RecordLeaf(const void* tensor_impl) {
-  if (this_thread.node.type == nullptr) RecordParameter(tensor_impl);
+  if (this_thread.node.type != nullptr) return;
+  WithStorage(tensor_impl, [](Recorder& recorder, std::uintptr_t address, std::uint64_t size) {
+    recorder.MarkParameter(address, size);
+    if (const Block* block = recorder.FindStorage(address)) {
+      ties->TieToNode(recorder.ledger(), *block, graph.last_node, /*packed=*/false);
+    }
+  });
+}
+
+// The cache keeps the source too, through the cast's `grad_fn`.
+void RecordCast(const void* source_impl, const void* cast_impl, bool cached) {
+  ties->autocast_was_used.store(true, std::memory_order_relaxed);
+  if (!cached) return;
+  for (const void* tensor_impl : {source_impl, cast_impl}) {
+    WithStorage(tensor_impl, [](Recorder& recorder, std::uintptr_t address, std::uint64_t /*size*/) {
+      const Block* block = recorder.FindStorage(address);
+      BlockTies* tied = block != nullptr ? ties->Of(recorder.ledger(), *block) : nullptr;
+      if (tied != nullptr) tied->cached_until = ties->cache_clearings + 1;
+    });
+  }
+}
+
+void RecordCastsCleared() {
+  if (const Section section; section) ++ties->cache_clearings;
 }
 
 bool IsParameter(const void* tensor_impl) {
@@ -166,6 +196,7 @@ BackwardCall::BackwardCall(const void* task) : own_task_(graph.own_task, task) {
   graphs->tasks.Push({task, context != 0 ? section.recorder().catalog().ContextOf(context).stack : 0});
   StartTrace(section, context);
   section.recorder().BeginBackward(section.thread(), context, /*nested=*/this_thread.node.type != nullptr);
+  if (this_thread.node.type == nullptr) NoteBackward(section);
   // Memory samples are dense only at first, and building the model has used that time up. They matter most in the
   // training loop, so the first backward call makes them dense again.
   if (!std::exchange(tracer->progress.backward_has_run, true) && !tracer->progress.sampling) {

@@ -18,10 +18,15 @@ struct NodeName {
 void RecordNode(std::uint64_t sequence);
 
 // Each of these marks the block behind a TensorImpl, if it is a known one.
-void RecordSaved(const void* tensor_impl);
+// `stored` is the TensorImpl that the node took, which has no storage if a saved-tensor hook took the tensor instead.
+void RecordSaved(const void* tensor_impl, const void* stored);
 void RecordParameter(const void* tensor_impl);
 // A leaf that requires a gradient is a parameter, except in backward: checkpointing makes leaves of activations there.
 void RecordLeaf(const void* tensor_impl);
+
+// Autocast has cast a tensor, and may have put the cast in its cache.
+void RecordCast(const void* source_impl, const void* cast_impl, bool cached);
+void RecordCastsCleared();
 
 bool IsParameter(const void* tensor_impl);
 // Whether the calling thread is in nn.Parameter's own code.
@@ -60,6 +65,7 @@ namespace graph_internal {
 struct ThreadGraph {
   std::uint64_t torch_thread = 0;
   std::uint32_t last_context = 0;  // of the newest node
+  std::uint32_t last_node = 0;     // its NodeKey
   // An input with a lower sequence number was made in the previous turn of the newest node's loop, or earlier.
   std::uint64_t carry_before = 0;
   const void* own_task = nullptr;  // of the innermost backward() call on this thread

@@ -5,20 +5,13 @@
 #include <atomic>
 #include <cstdint>
 
+#include "format/looks.h"
 #include "shim/base/symbols.h"
 
 namespace memtrace::shim {
 
-// Why a look is wanted. Each is one bit, and all that are wanted at a safe point are served there.
-enum class Look : std::uint32_t {
-  kSetUp = 1,     // wanted from the start, until the first tensor has shown its layout
-  kLayers = 2,    // to name the modules
-  kGrowth = 4,    // what some line allocates keeps piling up
-  kBackward = 8,  // a backward call is about to begin
-  kOom = 16,      // an allocation has failed
-  kRequest = 32,  // someone has asked who holds the tensors
-  kExit = 64,     // the program has ended, and the interpreter is still whole
-};
+// All that are wanted at a safe point are served there.
+using Look = format::LookReason;
 
 MEMTRACE_SHARED std::atomic<std::uint32_t> wanted_looks;
 

@@ -71,12 +71,12 @@ MEMTRACE_EXPORT Execute ExecuteIntrusive asm(EXECUTE_INTRUSIVE);
 
 [[gnu::hot]] void SaveComplete(void* saved, Handle tensor, bool is_output, bool is_inplace_on_view) {
   real_save_complete(saved, tensor, is_output, is_inplace_on_view);
-  RecordSaved(*tensor);
+  RecordSaved(*tensor, Load<const void*>(saved));
 }
 
 [[gnu::hot]] void SaveBase(void* saved, Handle tensor, bool is_output, bool is_inplace_on_view) {
   real_save_base(saved, tensor, is_output, is_inplace_on_view);
-  RecordSaved(*tensor);
+  RecordSaved(*tensor, Load<const void*>(saved));
 }
 
 [[gnu::hot]] void EvaluateNode(void* engine, Handle task, void* node, void* inputs, void* queue) {

@@ -37,7 +37,6 @@ void AttachInterpreter() {
   find(interpreter.generator_type, "PyGen_Type");
   find(interpreter.coroutine_type, "PyCoro_Type");
   find(interpreter.async_generator_type, "PyAsyncGen_Type");
-  find(interpreter.set_type, "PySet_Type");
   interpreter.readable = found_all;
 }
 

@@ -41,7 +41,6 @@ struct Interpreter {
   Object generator_type = nullptr;
   Object coroutine_type = nullptr;
   Object async_generator_type = nullptr;
-  Object set_type = nullptr;
 };
 MEMTRACE_SHARED Interpreter interpreter;
 

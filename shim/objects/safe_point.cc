@@ -4,12 +4,13 @@
 #include "shim/core/tracer.h"
 #include "shim/objects/at_exit.h"
 #include "shim/objects/collector.h"
+#include "shim/objects/holders.h"
 #include "shim/objects/tensors.h"
 
 namespace memtrace::shim {
 namespace {
 
-void TakeLooks([[maybe_unused]] const SafePoint& point) {}
+void TakeLooks(const SafePoint& point) { LookForHolders(point); }
 
 void AtExit() {
   AskForLook(Look::kExit);

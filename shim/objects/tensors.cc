@@ -38,12 +38,15 @@ bool LearnTensorLayout(Object tensor, const void* tensor_impl) {
   return false;
 }
 
-const void* TensorImplOf(Object object) {
-  if (!HasTypeFlag(object, kIsCollected)) return nullptr;
+bool IsTensor(Object object) {
   for (Object type = TypeOf(object); type != nullptr; type = Load<Object>(type, kTypeBase)) {
-    if (type == tensor_type) return Load<const void*>(object, payload_offset);
+    if (type == tensor_type) return true;
   }
-  return nullptr;
+  return false;
+}
+
+const void* TensorImplOf(Object object) {
+  return IsTensor(object) ? Load<const void*>(object, payload_offset) : nullptr;
 }
 
 std::uintptr_t StorageAddressOf(const void* tensor_impl) {
@@ -51,10 +54,9 @@ std::uintptr_t StorageAddressOf(const void* tensor_impl) {
   return storage != nullptr ? reinterpret_cast<std::uintptr_t>(storage->pointer.data) : 0;
 }
 
-std::uintptr_t AddressOfStorageObject(Object object, Object storage_type) {
+std::uintptr_t AddressOfStorageObject(Object storage) {
   const std::size_t base = torch::BaseSize(nullptr);
-  if (base == 0 || !IsInstance(object, storage_type)) return 0;
-  return ReadWordIfMapped(Load<std::uintptr_t>(object, payload_offset) + base).value_or(0);
+  return base != 0 ? ReadWordIfMapped(Load<std::uintptr_t>(storage, payload_offset) + base).value_or(0) : 0;
 }
 
 std::uintptr_t GradientAddressOf(const void* tensor_impl) {

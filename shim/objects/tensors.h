@@ -13,14 +13,16 @@ namespace memtrace::shim {
 // Learns the layout from one tensor object and its TensorImpl. Until this has returned true, nothing is a tensor.
 bool LearnTensorLayout(Object tensor, const void* tensor_impl);
 
+bool IsTensor(Object object);
+
 // The TensorImpl of a tensor or of any subclass. Null for every other object.
 const void* TensorImplOf(Object object);
 
 // The address of the tensor's storage, which is that of its block. 0 if it has none.
 std::uintptr_t StorageAddressOf(const void* tensor_impl);
 
-// The same for a torch.UntypedStorage. `storage_type` is torch._C.StorageBase.
-std::uintptr_t AddressOfStorageObject(Object object, Object storage_type);
+// The same for an instance of torch._C.StorageBase.
+std::uintptr_t AddressOfStorageObject(Object storage);
 
 // The same for the tensor's `grad`.
 std::uintptr_t GradientAddressOf(const void* tensor_impl);

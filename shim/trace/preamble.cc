@@ -134,7 +134,7 @@ std::uint64_t Recorder::MostPreambleBytes() const {
   const std::uint64_t rows =
       ledger_.count() + ooms_.size() + mapped_parameters_.size() + latest_memory_.size() + kDeviceCount;
   return process_.size() + catalog_.MostDefinitionBytes() + (rows * kMostBytesPerRow) + (notes_.size() * sizeof(Note)) +
-         (regions_.size() * sizeof(Region));
+         (regions_.size() * sizeof(Region)) + looks_.most_repeated_bytes();
 }
 
 void Recorder::WritePreamble(std::uint64_t budget) {
@@ -155,6 +155,7 @@ void Recorder::WritePreamble(std::uint64_t budget) {
     const Block& block = *ledger_.Find(Gauge::kBorrowed, parameter.block);
     output_.Write<Row::kParameter>(ledger_.SlotOf(block), parameter.offset, parameter.size);
   }
+  looks_.Repeat(catalog_, output_, budget);
   output_.Write<Row::kPreambleEnd>();
 }
 

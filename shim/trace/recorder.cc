@@ -55,6 +55,7 @@ void Recorder::ForgetParent() {
   mapped_parameter_addresses_ = {};
   ooms_ = {};
   notes_ = {};
+  looks_ = {};
   latest_memory_ = {};
 }
 
@@ -239,6 +240,11 @@ void Recorder::Memory(std::uint32_t thread, const MemorySample& sample, std::uin
   any = {clock_.last(), ledger_.TotalsOf(format::kCpuDevice, Gauge::kOwnTensors).live, own_bytes, sample};
   if (sample.malloc_used >= 0) with_malloc = any;
   if (sample.private_bytes >= 0) with_private = any;
+}
+
+void Recorder::AddLook(std::uint32_t thread, LookResult look) {
+  AdvanceSlow(thread);
+  looks_.Add(std::move(look), catalog_, output_);
 }
 
 void Recorder::MarkStep(std::uint32_t thread) {

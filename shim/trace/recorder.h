@@ -12,6 +12,7 @@
 #include "shim/trace/catalog.h"
 #include "shim/trace/events.h"
 #include "shim/trace/ledger.h"
+#include "shim/trace/look_log.h"
 #include "shim/trace/output.h"
 #include "shim/trace/region.h"
 #include "shim/trace/series.h"
@@ -53,6 +54,7 @@ class Recorder {
   void BeginBackward(std::uint32_t thread, Id context, bool nested);
   void OutOfMemory(std::uint32_t thread, Id context, const Oom& oom);
   void Memory(std::uint32_t thread, const MemorySample& sample, std::uint64_t own_bytes);
+  void AddLook(std::uint32_t thread, LookResult look);
   void MarkStep(std::uint32_t thread);
   std::uint64_t BeginRegion(std::uint32_t thread, std::string_view name);
   std::optional<Region> EndRegion(std::uint32_t thread, std::uint64_t number);
@@ -191,6 +193,7 @@ class Recorder {
   FlatMap<std::uint64_t, bool> mapped_parameter_addresses_;
   PageVector<EarlierOom> ooms_;
   PageVector<Note> notes_;
+  LookLog looks_;
   // The latest sample of all, the latest with malloc's figures, and the latest with private pages.
   std::array<EarlierMemory, 3> latest_memory_{};
 };

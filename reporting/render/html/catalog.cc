@@ -29,7 +29,7 @@ int Catalog::Process::StackIndex(StackId stack) {
   return stacks_[stack] - 1;
 }
 
-int Catalog::Process::HolderIndex(Holder holder) {
+int Catalog::Process::HolderIndex(Portion holder) {
   const auto [entry, added] = holders_.try_emplace(holder);
   if (added) {
     const Context& context = sites_.definitions().contexts[holder.context];

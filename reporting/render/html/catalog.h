@@ -27,7 +27,7 @@ class Catalog {
   class Process {
    public:
     Process(Catalog& catalog, Sites& sites) : catalog_(catalog), sites_(sites) {}
-    int HolderIndex(Holder holder);
+    int HolderIndex(Portion holder);
 
    private:
     int StackIndex(StackId stack);
@@ -36,7 +36,7 @@ class Catalog {
     Sites& sites_;
     SideTable<int> frames_;  // the index plus one, as are the stacks
     SideTable<int> stacks_;
-    absl::flat_hash_map<Holder, int> holders_;
+    absl::flat_hash_map<Portion, int> holders_;
   };
 
   // Adds "categories", "frames", "stacks", "sites" and "holders".

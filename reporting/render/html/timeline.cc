@@ -39,7 +39,7 @@ void Timeline::Add(const Lifetime& lifetime, std::int64_t end_tick) {
   if (from == ticks_.size() || ticks_[from] >= end_tick) return;
   const std::uint32_t to = FirstFrom(end_tick);
   const Block& block = lifetime.block;
-  const Holder holder{block.context, lifetime.category};
+  const Portion holder{block.context, lifetime.category};
   if (!block.grouped) {
     bool single = IsExactAt(from, lifetime.since.tick) || IsExactAt(to, end_tick);
     if (!single && block.size >= large_ && exact_before_[to] > exact_before_[from] && large_left_ > 0) {
@@ -56,7 +56,7 @@ void Timeline::Add(const Lifetime& lifetime, std::int64_t end_tick) {
   if (changes_.size() > most_changes_) Thin();
 }
 
-void Timeline::AddChange(std::uint32_t moment, Holder holder, Sum sum) {
+void Timeline::AddChange(std::uint32_t moment, Portion holder, Sum sum) {
   if (moment == moments_.size()) return;
   const auto entry = changes_.try_emplace({moment, holder}).first;
   entry->second.bytes += sum.bytes;

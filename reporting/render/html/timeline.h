@@ -14,13 +14,13 @@
 namespace memtrace {
 
 // What the page tells blocks apart by.
-struct Holder {
+struct Portion {
   ContextId context = 0;
   Category category = Category::kOther;
 
-  auto operator<=>(const Holder&) const = default;
+  auto operator<=>(const Portion&) const = default;
   template <typename Hash>
-  friend Hash AbslHashValue(Hash hash, const Holder& holder) {
+  friend Hash AbslHashValue(Hash hash, const Portion& holder) {
     return Hash::combine(std::move(hash), holder.context, holder.category);
   }
 };
@@ -33,14 +33,14 @@ class Timeline {
   struct SingleBlock {
     std::uint32_t from = 0;
     std::uint32_t to = 0;
-    Holder holder;
+    Portion holder;
     std::int64_t bytes = 0;
     Nanos born = 0;
   };
   // From the moment before to this one.
   struct Change {
     std::uint32_t moment = 0;
-    Holder holder;
+    Portion holder;
     std::int64_t bytes = 0;
     std::int64_t count = 0;
   };
@@ -65,7 +65,7 @@ class Timeline {
 
   [[nodiscard]] std::uint32_t FirstFrom(std::int64_t tick) const;
   [[nodiscard]] bool IsExactAt(std::uint32_t moment, std::int64_t tick) const;
-  void AddChange(std::uint32_t moment, Holder holder, Sum sum);
+  void AddChange(std::uint32_t moment, Portion holder, Sum sum);
   void Index();
   void Thin();
 
@@ -76,7 +76,7 @@ class Timeline {
   std::size_t most_changes_;
   std::size_t large_left_;
   std::vector<SingleBlock> blocks_;
-  absl::flat_hash_map<std::pair<std::uint32_t, Holder>, Sum> changes_;
+  absl::flat_hash_map<std::pair<std::uint32_t, Portion>, Sum> changes_;
 };
 
 }  // namespace memtrace

@@ -210,6 +210,7 @@ Json OomToJson(const Oom& oom, const Report& report, std::size_t process) {
                {"repeats", oom.repeats},
                {"reserved_bytes", IfKnown(oom.reserved_bytes)},
                {"device_free_bytes", IfKnown(oom.device_free_bytes)},
+               {"holders", Each(oom.holders, HolderToJson)},
                {"stack", StackToJson(oom.stack)},
                {"live", oom.live ? HoldingToJson(*oom.live) : Json()}};
   AddCardToJson(oom, json);
@@ -253,7 +254,9 @@ Json FindingToJson(const Finding& finding) {
   Json json = {{"kind", NameIn(kFindingKindNames, finding.kind)}};
   if (!finding.device.empty()) json["device"] = finding.device;
   if (finding.bytes_per_step) json["bytes_per_step"] = *finding.bytes_per_step;
+  if (finding.bytes_per_hour) json["bytes_per_hour"] = *finding.bytes_per_hour;
   json["site"] = finding.site ? SiteToJson(*finding.site) : Json();
+  json["holder"] = finding.holder ? HolderToJson(*finding.holder) : Json();
   json["message"] = Sentence(finding);
   if (finding.cause != Cause::kNone) json["cause"] = NameIn(kCauseNames, finding.cause);
   if (finding.extended_at) json["extended_at"] = SiteToJson(*finding.extended_at);
@@ -261,6 +264,7 @@ Json FindingToJson(const Finding& finding) {
   if (finding.forecast)
     figures.insert(
         {{"steps_left", finding.forecast->steps_left}, {"capacity_bytes", finding.forecast->capacity_bytes}});
+  if (finding.forecast && finding.forecast->seconds_left) figures["seconds_left"] = *finding.forecast->seconds_left;
   for (const auto& [key, figure] : figures) json[key] = figure;
   json["processes"] = finding.processes;
   return json;

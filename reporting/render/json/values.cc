@@ -47,6 +47,19 @@ Json SiteToJson(const Site& site) {
   return json;
 }
 
+Json HolderToJson(const Holder& holder) {
+  return {{"path", holder.path},
+          {"root", kHolderRootNames.at(static_cast<std::size_t>(holder.root))},
+          {"bytes", holder.bytes},
+          {"count", holder.count},
+          {"used_bytes", holder.used_bytes},
+          {"through_grad_fn", holder.tie == format::Tie::kGraph},
+          {"function", OrNull(holder.function)},
+          {"cycle", OrNull(holder.cycle)},
+          {"class", OrNull(holder.class_name)},
+          {"class_at", holder.class_location ? Json(holder.class_location->Label()) : Json()}};
+}
+
 Json GroupToJson(const GroupUsage& group) {
   return {{"label", group.label}, {"bytes", group.bytes}, {"count", group.count}};
 }

@@ -31,6 +31,7 @@ Json Each(const std::vector<T>& items, Convert convert) {
 
 Json SiteToJson(const Site& site);
 Json StackToJson(const Stack& stack);
+Json HolderToJson(const Holder& holder);
 Json GroupToJson(const GroupUsage& group);
 // {"site", "bytes", "count"} for each site, and with `in_full` their origins and stacks.
 Json SitesToJson(const Holding& holding, bool in_full = true);
