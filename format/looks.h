@@ -14,6 +14,7 @@ enum class LookReason : std::uint32_t {
   kOom = 16,      // an allocation has failed
   kRequest = 32,  // someone has asked who holds the tensors
   kExit = 64,     // the program has ended, and the interpreter is still whole
+  kLines = 128,   // to find the user's lines behind generated code or a notebook's cell
 };
 
 enum class LookOutcome : std::uint8_t {

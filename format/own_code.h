@@ -56,6 +56,18 @@ constexpr bool IsGenerated(std::string_view path) {
          AfterLast(BeforeLast(path, '/'), '/') == Head(Tail(name, 1), 2);
 }
 
+// The code of a torch.fx graph, which is what torch.compile runs without Inductor.
+constexpr bool IsGraphCode(std::string_view path) { return path.starts_with("<eval_with_key>"); }
+
+// The name that IPython gives a cell. No such file exists.
+constexpr bool IsNotebookCell(std::string_view path) {
+  std::string_view folder = AfterLast(BeforeLast(path, '/'), '/');
+  const std::string_view kernel = TakeUntil(folder, '_');
+  const bool of_kernel = (kernel == "ipykernel" || kernel == "xpython") && !folder.empty() &&
+                         folder.find_first_not_of("0123456789") == std::string_view::npos;
+  return of_kernel || path.starts_with("<ipython-input-") || AfterLast(path, '/').starts_with("ipython-input-");
+}
+
 // `inside` is what InPackages gave.
 constexpr Ownership OwnershipOfPackage(std::string_view inside) {
   const std::string_view package = TakeUntil(inside, '/');

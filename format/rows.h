@@ -28,6 +28,7 @@ enum class FieldType : std::uint8_t {
   kInteger,
   kText,
   kIntegerOrText,
+  kDescription,  // counts, from here to the row's end: see format/description.h
 };
 
 struct Field {
@@ -41,7 +42,7 @@ struct Field {
   bool optional;  // a row may end before this field
 };
 
-// The most elements that a known row has, its number included.
+// The most elements that a known row has, its number included. A description counts as one.
 inline constexpr std::size_t kMostRowElements = 16;
 
 struct RowLayout {
@@ -82,9 +83,10 @@ inline constexpr auto kRows = [] {
   const auto figure = [](const char* name) { return Field(name, kCountOrUnknown); };
   const auto optional = [](const char* name) { return Field(name, kCount, kOptional); };
   const Field driver_refused("driver_refused", kCountOrUnknown, kOptional);
+  const Field description("description", kDescription, kOptional);
   // clang-format off
   return std::to_array<RowLayout>({
-      {Row::kAlloc, "allocation", kEvent, {"dt", "slot", "size", "context", {"key", kCount, kOptional}}},
+      {Row::kAlloc, "allocation", kEvent, {"dt", "slot", "size", "context", optional("key"), description}},
       {Row::kFree, "free", kEvent, {"dt", "slot"}},
       {Row::kThread, "thread", kEvent, {"thread"}},
       {Row::kSaved, "saved for backward", kEvent, {"slot", "context"}},
@@ -95,7 +97,7 @@ inline constexpr auto kRows = [] {
       {Row::kBackwardEnd, "backward ends", kEvent, {"dt"}},
       {Row::kOom, "out of memory", kEvent,
        {"dt", "context", "requested", "live", "cause", figure("reserved"), figure("device_free"), driver_refused,
-        optional("in_other_pools"), optional("on_other_streams"), optional("waiting"), optional("unmapped")}},
+        optional("in_other_pools"), optional("on_other_streams"), optional("waiting"), optional("unmapped"), description}},
       {Row::kMemory, "process memory", kEvent,
        {"dt", figure("anon"), figure("file"), figure("shared"), figure("rss_peak"), figure("private"),
         figure("malloc_used"), figure("malloc_free"), figure("limit"), figure("own")}},
@@ -107,6 +109,7 @@ inline constexpr auto kRows = [] {
       {Row::kExit, "exit", kEvent, {"dt", {"status", kInteger}, "way"}},
       {Row::kDeviceMemory, "card memory", kEvent,
        {"dt", device, figure("used"), figure("capacity"), optional("unmapped"), optional("unmapped_tensors")}},
+      {Row::kDescribed, "block described", kEvent, {"slot", "offset", description}},
 
       {Row::kFile, "file", kDefinition, {"file", text("path")}},
       {Row::kPythonFrame, "Python frame", kDefinition,
@@ -122,6 +125,10 @@ inline constexpr auto kRows = [] {
       {Row::kProblem, "problem", kDefinition, {"severity", text("sentence")}},
       {Row::kPlacement, "placement", kDefinition,
        {"context", "stream", "pool_first", "pool_second", "pool_kind", "pool_stack"}},
+      {Row::kLayer, "layer", kDefinition,
+       {"layer", text("class"), "caller", optional("parent"), {"name", kText, kOptional}}},
+      {Row::kStandIn, "stand-in for generated code", kDefinition, {"frame", "stack", text("layer_path")}},
+      {Row::kOperator, "operator", kDefinition, {"operator", text("name")}},
       {Row::kLook, "look", kDefinition, {"look", "seconds", "nanoseconds", "reasons", "outcome", "duration", "objects"}},
       {Row::kLookPath, "path of a look", kDefinition,
        {"look", "path", "parent", "step", text("text"), "members", figure("length"), text("class"), text("file"), "line",
@@ -131,11 +138,13 @@ inline constexpr auto kRows = [] {
 
       {Row::kTotals, "totals", kPreamble,
        {device, "gauge", "live", "peak", "peak_age", "allocations", "allocated_bytes"}},
-      {Row::kLive, "live block", kPreamble, {"slot", "size", "context", "age", "thread", "marks", "key", "saved_at"}},
-      {Row::kLiveGroup, "live group", kPreamble, {"group", "bytes", "context", "age", "count", "marks", "youngest_age"}},
+      {Row::kLive, "live block", kPreamble,
+       {"slot", "size", "context", "age", "thread", "marks", "key", "saved_at", description}},
+      {Row::kLiveGroup, "live group", kPreamble,
+       {"group", "bytes", "context", "age", "count", "marks", "youngest_age", description}},
       {Row::kEarlierOom, "earlier out of memory", kPreamble,
        {"age", "context", "requested", "live", "cause", figure("reserved"), figure("device_free"), "repeats", driver_refused,
-        optional("in_other_pools"), optional("on_other_streams"), optional("waiting"), optional("unmapped")}},
+        optional("in_other_pools"), optional("on_other_streams"), optional("waiting"), optional("unmapped"), description}},
       {Row::kCounts, "counts", kPreamble, {"events", "backward_calls", "step_marks", "ooms"}},
       {Row::kOpenRegion, "open region", kPreamble, {"region", text("name"), "age"}},
       {Row::kEarlierMemory, "earlier process memory", kPreamble,

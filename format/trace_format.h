@@ -47,6 +47,7 @@ enum class Row : std::uint8_t {
   kShutdown = 16,
   kExit = 17,
   kDeviceMemory = 18,
+  kDescribed = 62,
   // Definitions.
   kFile = 20,
   kPythonFrame = 21,
@@ -58,6 +59,9 @@ enum class Row : std::uint8_t {
   kFact = 27,
   kProblem = 28,
   kPlacement = 60,
+  kLayer = 61,
+  kStandIn = 63,
+  kOperator = 64,
   kLook = 70,
   kLookPath = 71,
   kLookHeld = 72,
@@ -123,10 +127,11 @@ constexpr Gauge GaugeOf(Kind kind) {
 constexpr bool IsOwnTensor(Kind kind) { return kind == Kind::kOwned || kind == Kind::kSharedCreated; }
 
 // Bits of a context's `flags`.
-inline constexpr std::uint8_t kContextInBackward = 1;     // inside a node of the autograd engine
-inline constexpr std::uint8_t kContextGradEnabled = 2;    // autograd was recording
-inline constexpr std::uint8_t kContextEarlierNative = 4;  // `native` is an earlier block's
-inline constexpr std::uint8_t kContextExpandable = 8;     // a page of an expandable segment
+inline constexpr std::uint8_t kContextInBackward = 1;      // inside a node of the autograd engine
+inline constexpr std::uint8_t kContextGradEnabled = 2;     // autograd was recording
+inline constexpr std::uint8_t kContextEarlierNative = 4;   // `native` is an earlier block's
+inline constexpr std::uint8_t kContextExpandable = 8;      // a page of an expandable segment
+inline constexpr std::uint8_t kContextReadsGradient = 16;  // the same line had just read a tensor's `grad`
 
 // Bits of a live block's `marks`.
 inline constexpr std::uint8_t kMarkSaved = 1;

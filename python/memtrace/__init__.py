@@ -11,7 +11,20 @@ from memtrace._errors import MemtraceError, NotTracingError
 from memtrace._load import load
 from memtrace._marks import is_tracing, region, step
 from memtrace._measure import DeviceMeasurement, Measurement, measure
-from memtrace._model import Device, Finding, Oom, Process, Region, RegionDevice, Report, Site, SiteBytes, Via
+from memtrace._model import (
+    Device,
+    Finding,
+    Module,
+    Oom,
+    Process,
+    Region,
+    RegionDevice,
+    Report,
+    Site,
+    SiteBytes,
+    Tensor,
+    Via,
+)
 
 __all__ = [
     "Device",
@@ -19,6 +32,7 @@ __all__ = [
     "Finding",
     "Measurement",
     "MemtraceError",
+    "Module",
     "NotTracingError",
     "Oom",
     "Process",
@@ -27,6 +41,7 @@ __all__ = [
     "Report",
     "Site",
     "SiteBytes",
+    "Tensor",
     "Via",
     "get_include",
     "is_tracing",

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import linecache
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,12 +11,6 @@ from memtrace._sizes import format_size
 
 _SHOWN = 10  # rows of a list, so that a report fits a notebook's screen
 _EMPTY = "No tensor was allocated."
-
-
-def _cell_line(file: str, line: int) -> str:
-    """A notebook's cell has a path made from its text, but no file: only the kernel that ran it knows its lines."""
-    is_cell = file in linecache.cache and os.path.isabs(file) and not os.path.exists(file)
-    return linecache.getline(file, line).strip() if is_cell else ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,24 +36,68 @@ class Site:
     @classmethod
     def from_json(cls, site: dict[str, Any]) -> Site:
         via = site["via"] and Via(site["via"]["file"], site["via"]["line"], site["via"]["function"])
-        source = site["source"] or _cell_line(site["file"], site["line"])
-        return cls(site["id"], site["file"], site["line"], site["function"], source, via)
+        return cls(site["id"], site["file"], site["line"], site["function"], site["source"], via)
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" + (f" via {self.via.file}:{self.via.line}" if self.via else "")
 
 
 @dataclasses.dataclass(frozen=True)
+class Tensor:
+    """`count` blocks that are alike, with `bytes` in all. What is not known is None.
+
+    `module` is a path as ``named_modules()`` spells it. `role` is ``"scratch"``, ``"autocast_weight"``, ``"buffer"`` or
+    None.
+    """
+
+    shape: tuple[int, ...] | None
+    dtype: str | None
+    operator: str | None
+    module: str | None
+    category: str
+    bytes: int
+    count: int
+    role: str | None = None
+
+    @classmethod
+    def from_json(cls, tensor: dict[str, Any]) -> Tensor:
+        shape = None if tensor["shape"] is None else tuple(tensor["shape"])
+        names = tensor["dtype"], tensor["operator"], tensor["module"], tensor["category"]
+        return cls(shape, *names, int(tensor["bytes"]), int(tensor["count"]), tensor.get("role"))
+
+    def __str__(self) -> str:
+        what = self.role if self.shape is None else f"{list(self.shape)} {self.dtype}"
+        parts = (what, self.operator and f"from {self.operator}", self.module and f"in {self.module}")
+        return " ".join(part for part in parts if part)
+
+
+@dataclasses.dataclass(frozen=True)
+class Module:
+    """What an ``nn.Module`` held at a peak, with the modules inside it. `class_name` is the JSON's ``class``."""
+
+    path: str
+    class_name: str
+    bytes: int
+    categories: dict[str, int]
+
+    @classmethod
+    def from_json(cls, module: dict[str, Any]) -> Module:
+        return cls(module["path"], module["class"], int(module["bytes"]), dict(module["categories"]))
+
+
+@dataclasses.dataclass(frozen=True)
 class SiteBytes:
-    """What one site held at a peak: `bytes` in `count` blocks."""
+    """What one site held at a peak: `bytes` in `count` blocks. `tensors` sum to that, except in a region."""
 
     site: Site
     bytes: int
     count: int
+    tensors: tuple[Tensor, ...] = ()
 
     @classmethod
     def from_json(cls, held: dict[str, Any]) -> SiteBytes:
-        return cls(Site.from_json(held["site"]), int(held["bytes"]), int(held["count"]))
+        tensors = tuple(Tensor.from_json(tensor) for tensor in held.get("tensors", ()))
+        return cls(Site.from_json(held["site"]), int(held["bytes"]), int(held["count"]), tensors)
 
 
 def _site_rows(sites: Sequence[SiteBytes]) -> list[tuple[str, str, str]]:
@@ -76,7 +112,11 @@ def sites_text(sites: Sequence[SiteBytes]) -> list[str]:
 
 
 def sites_html(sites: Sequence[SiteBytes]) -> str:
-    return _display.table(("At the peak", "Site", "Source"), _site_rows(sites))
+    largest = [str(held.tensors[0]) if held.tensors else "" for held in sites[:_SHOWN]]
+    if not any(largest):
+        return _display.table(("At the peak", "Site", "Source"), _site_rows(sites))
+    rows = [(*row, tensor) for row, tensor in zip(_site_rows(sites), [*largest, ""])]
+    return _display.table(("At the peak", "Site", "Source", "Largest tensor"), rows)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,6 +134,7 @@ class Device:
     peak_sites: list[SiteBytes]
     categories: dict[str, int]
     mapped_parameter_peak_bytes: int = 0
+    peak_modules: list[Module] = dataclasses.field(default_factory=list)
 
     @classmethod
     def from_json(cls, device: dict[str, Any]) -> Device:
@@ -106,6 +147,7 @@ class Device:
             peak_sites=[SiteBytes.from_json(held) for held in device["peak_sites"]],
             categories=dict(device.get("categories") or {}),
             mapped_parameter_peak_bytes=int(device.get("mapped_parameter_peak_bytes") or 0),
+            peak_modules=[Module.from_json(module) for module in device.get("peak_modules", ())],
         )
 
     def _repr_html_(self) -> str:
@@ -192,16 +234,19 @@ class Process:
 
 @dataclasses.dataclass(frozen=True)
 class Oom:
-    """A request that failed while `live_bytes` were alive."""
+    """A request for `tensor` that failed while `live_bytes` were alive."""
 
     device: str
     requested_bytes: int
     live_bytes: int
     site: Site
+    tensor: Tensor | None = None
 
     @classmethod
     def from_json(cls, oom: dict[str, Any]) -> Oom:
-        return cls(oom["device"], int(oom["requested_bytes"]), int(oom["live_bytes"]), Site.from_json(oom["site"]))
+        tensor = Tensor.from_json(oom["tensor"]) if oom.get("tensor") else None
+        site = Site.from_json(oom["site"])
+        return cls(oom["device"], int(oom["requested_bytes"]), int(oom["live_bytes"]), site, tensor)
 
 
 @dataclasses.dataclass(frozen=True)

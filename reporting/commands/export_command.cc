@@ -31,8 +31,8 @@ struct Format {
 };
 
 constexpr std::array<Format, 3> kFormats = {{
-    {"perfetto", ExportPerfetto, {"at"}, Format::Needs::kEveryHistory},
-    {"snapshot", ExportSnapshot, {"min-size"}, Format::Needs::kOneHistory},
+    {"perfetto", ExportPerfetto, {"at", "layers"}, Format::Needs::kEveryHistory},
+    {"snapshot", ExportSnapshot, {"min-size", "layers"}, Format::Needs::kOneHistory},
     {"folded", ExportFolded, {"steps", "min-size"}, Format::Needs::kStacks},
 }};
 
@@ -52,7 +52,7 @@ absl::StatusOr<const Format*> FormatFrom(const Arguments& arguments) {
 }
 
 absl::StatusOr<ExportChoice> ChoiceFrom(const Arguments& arguments) {
-  ExportChoice choice{.device = arguments.Value("device")};
+  ExportChoice choice{.device = arguments.Value("device"), .by_layer = arguments.Has("layers")};
   if (const auto text = arguments.Value("at")) {
     if (*text != "peak" && *text != "oom" && *text != "end") {
       return absl::InvalidArgumentError(absl::StrCat("--at takes peak, oom or end, not '", *text, "'"));
@@ -153,6 +153,7 @@ Command ExportCommand() {
           {"at", "WHEN", "peak, oom or end: the moment of folded (default peak) and of snapshot (default end)."},
           {"steps", "N[-M]", "Only these steps (perfetto, snapshot)."},
           {"min-size", "SIZE", "No lifetimes for smaller blocks; counters stay exact (perfetto)."},
+          {"layers", "", "Stack up layers and tensors in place of frames (folded)."},
       }),
       .examples = {"memtrace export --format perfetto --steps 10-12 -o memory.json",
                    "memtrace export --format snapshot -o snapshot.pickle",

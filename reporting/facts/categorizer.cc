@@ -19,6 +19,7 @@ inline Category Categorizer::CategoryOf(Label label) {
     case Label::kInput:
       return Category::kInputs;
     case Label::kTemporary:
+    case Label::kWeightCast:
     case Label::kMadeInBackward:
     case Label::kMadeInOptimizer:
       return Category::kTemporaries;
@@ -35,6 +36,14 @@ Category Categorizer::CategoryOf(const Block& block, Label label) const {
   return CategoryOf(label);
 }
 
+Category Categorizer::CategoryOf(const OomEvent& oom) const {
+  const Block block{.size = oom.requested, .context = oom.context, .description = oom.tensor};
+  const Role role = roles_.Of(oom.context);
+  const Label label = FirstLabel(block, role);
+  if (label == Label::kScratch) return Category::kTemporaries;
+  return CategoryOf(block, label);
+}
+
 std::int64_t Categorizer::ParametersOfSize(std::int64_t size) const {
   const auto census = parameter_sizes_.find(size);
   return census == parameter_sizes_.end() ? 0 : census->second.most;
@@ -46,8 +55,20 @@ void Categorizer::CountParameters(std::int64_t size, std::int64_t count) {
   census.most = std::max(census.most, census.live);
 }
 
-Categorizer::Label Categorizer::FirstLabel(const Block& block, const Role& role) {
+Categorizer::Label Categorizer::FirstLabel(const Block& block, const Role& role) const {
   if (block.parameter()) return Label::kParameter;
+  switch (block.description.use) {
+    case format::Use::kScratch:
+      return Label::kScratch;
+    case format::Use::kWeightCast:
+      return Label::kWeightCast;
+    case format::Use::kBuffer:
+      return Label::kOther;
+    case format::Use::kOptimizerState:
+      return Label::kOptimizerState;
+    default:
+      break;
+  }
   if (role.zone == Zone::kOptimizer)
     return role.hint == Hint::kState ? Label::kOptimizerState : Label::kMadeInOptimizer;
   if (role.in_backward) return Label::kMadeInBackward;
@@ -68,10 +89,23 @@ Categorizer::Label Categorizer::FirstLabel(const Block& block, const Role& role)
       return Label::kGradient;
     case Zone::kBuild:
       return Label::kOther;
-    default:
-      if (role.hint == Hint::kData) return Label::kInput;
-      return role.hint == Hint::kBlank ? Label::kMadeBlank : Label::kMadeInPlainCode;
+    default: {
+      const Hint hint = roles_.HintOf(role, block.description);
+      if (hint == Hint::kData) return Label::kInput;
+      return hint == Hint::kBlank ? Label::kMadeBlank : Label::kMadeInPlainCode;
+    }
   }
+}
+
+inline bool Categorizer::Accumulates(const Block& block, StackId stack) {
+  // Batches of random lengths seldom grow this often in a row.
+  constexpr int kReplacements = 4;
+  Largest& largest = largest_[stack];
+  const bool alive = largest.tick >= 0 && state_.block(largest.index).count != 0 &&
+                     state_.block(largest.index).born.tick == largest.tick;
+  if (alive && block.size <= state_.block(largest.index).size) return false;
+  largest = {block.index, block.born.tick, alive ? std::min(largest.replacements + 1, kReplacements) : 0};
+  return largest.replacements == kReplacements;
 }
 
 inline void Categorizer::Count(const Block& block, std::int64_t bytes) {
@@ -119,6 +153,7 @@ void Categorizer::Sample() {
 void Categorizer::OnPreamble(const Preamble& preamble) {
   if (!preamble.replaces_blocks) return;
   labels_.Clear();
+  largest_.Clear();
   gradients_ = {};
   optimizer_state_ = {};
   for (Device& device : devices_) device = {.highs = device.highs};
@@ -155,7 +190,9 @@ void Categorizer::OnAlloc(const Block& block) {
       model_since_ = block.born.tick;
     }
   }
-  Admit(block, FirstLabel(block, role));
+  const Label label = FirstLabel(block, role);
+  const bool plain = label == Label::kMadeInPlainCode || label == Label::kMadeBlank;
+  Admit(block, plain && Accumulates(block, role.stack) ? Label::kAccumulated : label);
 
   Device& device = devices_[block.device + 1];
   const std::int64_t live = state_.level(block.device, format::Gauge::kTensors).live;
@@ -183,6 +220,7 @@ void Categorizer::OnFree(const Block& block) {
   switch (LabelOf(block)) {
     case Label::kMadeInBackward:
     case Label::kMadeInOptimizer:
+    case Label::kScratch:
       temporary = true;
       break;
     case Label::kMadeInModule:
@@ -213,6 +251,7 @@ void Categorizer::OnSaved(const Block& block) {
       return Relabel(block, Label::kInput);
     case Label::kMadeInModule:
     case Label::kMadeInPlainCode:
+    case Label::kAccumulated:
     case Label::kMadeInBackward:
       return Relabel(block, Label::kActivation);
     default:
@@ -223,6 +262,17 @@ void Categorizer::OnSaved(const Block& block) {
 void Categorizer::OnParameter(const Block& block, std::int64_t /*offset*/, std::int64_t size) {
   CountParameters(size, 1);
   if (block.is_tensor()) Relabel(block, Label::kParameter);
+}
+
+void Categorizer::OnDescribed(const Block& block, std::int64_t /*offset*/, const format::Description& description) {
+  if (!block.is_tensor()) return;
+  const Label label = LabelOf(block);
+  const bool in_plain_code =
+      label == Label::kMadeInPlainCode || label == Label::kMadeBlank || label == Label::kAccumulated;
+  const bool claimed = description.use == format::Use::kBuffer || description.use == format::Use::kOptimizerState;
+  const Label first = FirstLabel(block, roles_.Of(block.context));
+  if (first != label && (claimed || label == Label::kScratch || (in_plain_code && first == Label::kInput)))
+    Relabel(block, first);
 }
 
 void Categorizer::OnBackwardBegin(ContextId /*context*/) {

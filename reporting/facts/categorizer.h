@@ -26,8 +26,11 @@ class Categorizer final : public Observer {
     kActivation,
     kInput,
     kTemporary,
-    kLoaded,  // read from a checkpoint, and not made a parameter
+    kLoaded,       // read from a checkpoint, and not made a parameter
+    kWeightCast,   // autocast's copy of a parameter
+    kAccumulated,  // replaces a smaller block from the same line, as `x = torch.cat([x, new])` does
     // These may still change.
+    kScratch,  // a temporary, unless its library keeps it
     kMadeInModule,
     kMadeInPlainCode,
     kMadeBlank,
@@ -52,6 +55,8 @@ class Categorizer final : public Observer {
   // Of the block of the latest OnFree.
   [[nodiscard]] Label label_of_freed() const { return label_of_freed_; }
   [[nodiscard]] Category CategoryOf(const Block& block, Label label) const;
+  // Of a block that was asked for and refused.
+  [[nodiscard]] Category CategoryOf(const OomEvent& oom) const;
   [[nodiscard]] bool IsParameterSize(std::int64_t size) const { return parameter_sizes_.contains(size); }
   // The most parameters of this size that were alive at once.
   [[nodiscard]] std::int64_t ParametersOfSize(std::int64_t size) const;
@@ -63,6 +68,7 @@ class Categorizer final : public Observer {
   void OnFree(const Block& block) override;
   void OnSaved(const Block& block) override;
   void OnParameter(const Block& block, std::int64_t offset, std::int64_t size) override;
+  void OnDescribed(const Block& block, std::int64_t offset, const format::Description& description) override;
   void OnBackwardBegin(ContextId context) override;
   void OnBackwardEnd() override;
   void OnShutdown() override;
@@ -88,7 +94,15 @@ class Categorizer final : public Observer {
     std::int64_t before_last = 0;
   };
 
-  static Label FirstLabel(const Block& block, const Role& role);
+  // A stack's largest live block, and how many times in a row a larger one has taken its place.
+  struct Largest {
+    std::uint32_t index = 0;
+    std::int64_t tick = -1;
+    int replacements = 0;
+  };
+
+  [[nodiscard]] Label FirstLabel(const Block& block, const Role& role) const;
+  bool Accumulates(const Block& block, StackId stack);
 
   static Category CategoryOf(Label label);
   [[nodiscard]] bool WasShortLived(const Block& block);
@@ -111,6 +125,7 @@ class Categorizer final : public Observer {
   std::int32_t optimizer_thread_ = 0;
   absl::flat_hash_map<std::int64_t, Census> parameter_sizes_;
   SideTable<LatestTicks> plain_allocations_;  // by StackId
+  SideTable<Largest> largest_;                // by StackId
   StackId stack_ = 0;                         // of the latest allocation
   std::int64_t stack_since_ = 0;              // the tick of the first allocation in a row there
   std::int64_t model_since_ = 0;              // the tick of the first allocation in forward, backward or an optimizer

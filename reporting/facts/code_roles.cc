@@ -5,6 +5,9 @@
 #include <initializer_list>
 #include <string_view>
 
+#include "format/own_code.h"
+#include "reporting/facts/source_rules.h"
+
 namespace memtrace {
 namespace {
 
@@ -22,20 +25,16 @@ Zone ZoneOpenedBy(const Frame& frame, std::string_view file) {
   if (Has(file, {"/torch/utils/data/", "/torchdata/"})) return Zone::kLoader;
   if (Has(file, {"/torch/optim/swa_utils.py"})) return Zone::kPlain;
   if (Has(file, {"/torch/optim/", "/torch/distributed/optim/"})) return Zone::kOptimizer;
-  if (function == "step" && Has(frame.class_name, {"Optim", "Adam", "SGD"})) return Zone::kOptimizer;
   if (Has(file, {"/torch/nn/utils/clip_grad.py", "/amp/grad_scaler.py"})) return Zone::kClipping;
   if (file.ends_with("/torch/autograd/__init__.py")) return Zone::kBackwardCall;
-  if (file.ends_with("/torch/nn/parallel/distributed.py") &&
-      (function == "_ddp_init_helper" || Has(frame.source, {"_rebuild_buckets"}))) {
-    return Zone::kBuckets;
-  }
+  if (file.ends_with("/torch/nn/parallel/distributed.py") && function == "_ddp_init_helper") return Zone::kBuckets;
   if (Has(file, {"/torch/serialization.py", "/safetensors/"}) && Has(function, {"load"})) return Zone::kLoad;
   if (Has(file, {"/torch/nn/modules/"})) {
     if (IsOneOf(function, {"_wrapped_call_impl", "_call_impl"})) return Zone::kModule;
     if (IsOneOf(function, {"__init__", "_apply", "apply", "load_state_dict"})) return Zone::kBuild;
   }
   if (function == "from_pretrained") return Zone::kBuild;
-  return function == "forward" ? Zone::kModule : Zone::kPlain;
+  return function == "forward" || (function == "call" && format::IsGenerated(file)) ? Zone::kModule : Zone::kPlain;
 }
 
 Zone Nest(Zone outer, Zone opened) {
@@ -45,31 +44,6 @@ Zone Nest(Zone outer, Zone opened) {
   const bool sets_up = opened == Zone::kBuild || opened == Zone::kLoad;
   if (sets_up && (outer == Zone::kModule || outer == Zone::kOptimizer || outer == Zone::kLoad)) return outer;
   return opened;
-}
-
-Hint HintOf(const Frame& frame, Zone zone) {
-  const std::string_view source = frame.source;
-  if (zone == Zone::kOptimizer) {
-    const bool state = IsOneOf(frame.function, {"_init_group", "__init__"}) || source.starts_with("buf = ") ||
-                       (source.starts_with("state[") && Has(source, {"zeros", "full"}));
-    return state ? Hint::kState : Hint::kNone;
-  }
-  if (zone == Zone::kBackwardCall) return Hint::kNone;
-  if (Has(source, {"torch.rand", "torch.normal(", "torch.tensor(", "as_tensor(", "from_numpy(", "torch.stack(",
-                   "torch.FloatTensor(", "torch.LongTensor(", "pad_sequence(", ".to(", ".cuda(", ".pin_memory("})) {
-    return Hint::kData;
-  }
-  const bool blank = Has(source, {"torch.zeros", "torch.ones", "torch.empty", "torch.full", "torch.arange("});
-  return blank ? Hint::kBlank : Hint::kNone;
-}
-
-bool WorksOnGradients(std::string_view source) {
-  constexpr std::string_view kWord = ".grad";
-  for (std::size_t at = source.find(kWord); at != std::string_view::npos; at = source.find(kWord, at + 1)) {
-    const char next = at + kWord.size() < source.size() ? source[at + kWord.size()] : ' ';
-    if (next != '(' && next != '_' && (next < 'a' || next > 'z')) return true;
-  }
-  return false;
 }
 
 Phase PhaseOf(const Role& role) {
@@ -92,28 +66,74 @@ Phase PhaseOf(const Role& role) {
 
 }  // namespace
 
+CodeRoles::Source CodeRoles::SourceOf(std::string_view op) {
+  if (op.empty()) return Source::kMoved;
+  op.remove_prefix(std::min(op.size(), op.rfind(':') + 1));
+  if (op.starts_with("new_")) op.remove_prefix(4);
+  if (op.ends_with("_like")) op.remove_suffix(5);
+  if (IsOneOf(op, {"rand", "randn", "randint", "randperm", "normal"})) return Source::kRandom;
+  if (IsOneOf(op, {"zeros", "ones", "empty", "empty_strided", "full", "arange", "linspace", "eye"}))
+    return Source::kBlank;
+  return IsOneOf(op, {"stack", "cat", "index", "index_select", "_to_copy", "clone"}) ? Source::kMoved
+                                                                                     : Source::kComputed;
+}
+
+CodeRoles::Place CodeRoles::Enter(Place outer, FrameId id) const {
+  const Frame& frame = definitions_.frames[id];
+  const std::string_view file = definitions_.files[frame.file];
+  Place place{Nest(outer.zone, frame_zones_[id]), Step::kOutside,
+              outer.in_function || file.ends_with("/torch/autograd/function.py")};
+  if (place.zone != Zone::kOptimizer) return place;
+  // An optimizer's closure runs forward and backward, and is no part of the optimizer.
+  if (!info_.describes) {
+    if (source_rules::CallsClosure(frame)) place.zone = Zone::kPlain;
+  } else if (frame.function == "wrapper" && file.ends_with("/torch/optim/optimizer.py")) {
+    place.step = Step::kEntering;
+  } else if (Has(file, {"/torch/"})) {
+    place.step = outer.step == Step::kEntering && frame.function == "step" ? Step::kInTorchs : outer.step;
+  } else if (outer.step == Step::kInTorchs) {
+    place.zone = Zone::kPlain;
+  } else if (outer.step != Step::kOutside) {
+    place.step = outer.step == Step::kEntering ? Step::kInCustom : Step::kBelowCustom;
+  }
+  return place;
+}
+
 void CodeRoles::CatchUp() {
   while (frame_zones_.size() < definitions_.frames.size()) {
     const Frame& frame = definitions_.frames[frame_zones_.size()];
-    frame_zones_.push_back(ZoneOpenedBy(frame, definitions_.files[frame.file]));
+    const std::string_view file = definitions_.files[frame.file];
+    const Zone guessed = info_.describes ? Zone::kPlain : source_rules::ZoneOpenedBy(frame, file);
+    frame_zones_.push_back(guessed != Zone::kPlain ? guessed : ZoneOpenedBy(frame, file));
   }
-  if (zones_.empty()) zones_.push_back(Zone::kPlain);
-  while (zones_.size() < definitions_.stacks.size()) {
-    const StackNode& node = definitions_.stacks[zones_.size()];
-    Zone zone = Nest(zones_[node.parent], frame_zones_[node.frame]);
-    // An optimizer's closure runs forward and backward.
-    if (zone == Zone::kOptimizer && Has(definitions_.frames[node.frame].source, {"closure()"})) zone = Zone::kPlain;
-    zones_.push_back(zone);
+  if (places_.empty()) places_.emplace_back();
+  while (places_.size() < definitions_.stacks.size()) {
+    const StackNode& node = definitions_.stacks[places_.size()];
+    places_.push_back(Enter(places_[node.parent], node.frame));
   }
+  while (operators_.size() < definitions_.operators.size())
+    operators_.push_back(SourceOf(definitions_.operators[operators_.size()]));
   while (roles_.size() < definitions_.contexts.size()) roles_.push_back(Judge(definitions_.contexts[roles_.size()]));
 }
 
 Role CodeRoles::Judge(const Context& context) const {
   Role role{.in_backward = context.in_backward(), .stack = info_.python.empty() ? context.native : context.stack};
-  role.zone = zones_[role.stack];
+  const Place place = places_[role.stack];
   const Frame& innermost = definitions_.frames[definitions_.stacks[role.stack].frame];
-  if (role.zone == Zone::kPlain && WorksOnGradients(innermost.source)) role.zone = Zone::kManualUpdate;
-  role.hint = HintOf(innermost, role.zone);
+  // Optimizers work with gradients off, and call their closure with them on.
+  role.zone = place.step == Step::kBelowCustom && context.grad_enabled() ? Zone::kPlain : place.zone;
+  role.in_function = place.in_function;
+  const bool reads_gradient = info_.describes ? (context.flags & format::kContextReadsGradient) != 0
+                                              : source_rules::WorksOnGradients(innermost);
+  if (role.zone == Zone::kPlain && reads_gradient) role.zone = Zone::kManualUpdate;
+  // DDP makes its buckets anew before the second forward pass.
+  if (innermost.function == "_pre_forward" &&
+      definitions_.files[innermost.file].ends_with("/torch/nn/parallel/distributed.py")) {
+    role.zone = Zone::kBuckets;
+  }
+  if (!info_.describes) role.hint = source_rules::HintOf(innermost, role.zone);
+  if (role.zone == Zone::kOptimizer && IsOneOf(innermost.function, {"_init_group", "__init__"}))
+    role.hint = Hint::kState;
   role.phase = PhaseOf(role);
   return role;
 }

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cerrno>
 #include <cstdlib>
 #include <iterator>
@@ -21,6 +22,7 @@ enum Record {
   kEnter,
   kLeave,
   kCategory,
+  kDescription,
   kPreambleBegin,
   kPreambleEnd,
   kOom,
@@ -35,6 +37,13 @@ constexpr int kSettles = 1;  // the record is the last of an allocation or a fre
 constexpr int kAllocated = 2;
 constexpr int kGrouped = 4;
 constexpr std::size_t kMostInMemory = std::size_t{1} << 16;
+
+using SignedWords = std::array<std::int64_t, 3>;
+
+SignedWords Packed(const format::Description& description) { return std::bit_cast<SignedWords>(description); }
+format::Description Unpacked(const std::int64_t* words) {
+  return std::bit_cast<format::Description>(SignedWords{words[0], words[1], words[2]});
+}
 
 absl::Status SpoolError(int error) {
   return absl::UnavailableError(absl::StrCat(FileError("a temporary file for the timeline", error).message(),
@@ -84,8 +93,9 @@ std::int64_t HistoryWriter::CategoryOf(const Block& block, Categorizer::Label la
 
 void HistoryWriter::Enter(const Block& block, bool allocated, bool settles) {
   const int flags = (settles ? kSettles : 0) | (allocated ? kAllocated : 0) | (block.grouped ? kGrouped : 0);
-  Put(kEnter,
-      {block.index, flags, block.size, block.context, block.key, state_.now.time - block.born.time, block.count - 1});
+  const SignedWords words = Packed(block.description);
+  Put(kEnter, {block.index, flags, block.size, block.context, block.key, state_.now.time - block.born.time,
+               block.count - 1, words[0], words[1], words[2]});
 }
 
 void HistoryWriter::Free(const Block& block) {
@@ -114,8 +124,16 @@ void HistoryWriter::OnPreamble(const Preamble& preamble) {
       {preamble.replaces_blocks, preamble.gap != nullptr, preamble.gap != nullptr ? preamble.gap->begin : 0});
 }
 
+void HistoryWriter::OnDescribed(const Block& block, std::int64_t /*offset*/,
+                                const format::Description& /*description*/) {
+  const SignedWords words = Packed(block.description);
+  Put(kDescription, {block.index, words[0], words[1], words[2]});
+}
+
 void HistoryWriter::OnOom(const OomEvent& oom) {
-  Put(kOom, {oom.ordinal, oom.time, oom.context, oom.requested, oom.live, oom.device_free, oom.in_gap});
+  const SignedWords words = Packed(oom.tensor);
+  Put(kOom, {oom.ordinal, oom.time, oom.context, oom.requested, oom.live, oom.device_free, oom.in_gap, words[0],
+             words[1], words[2]});
 }
 
 void HistoryWriter::OnMemory(const MemorySample& sample) {
@@ -139,6 +157,7 @@ std::unique_ptr<History> HistoryWriter::Finish() {
   });
   Put(kFinish);
   history_->info = state_.info;
+  history_->evaluations = evaluations_.Spans();
   history_->definitions = state_.definitions;
   for (ContextId id = 0; id < state_.definitions.contexts.size(); ++id) history_->phases.push_back(roles_.Of(id).phase);
   return std::move(history_);
@@ -177,6 +196,10 @@ void HistoryVisitor::Apply(int type, const Fields& n) {
   if (type == kPreambleBegin) return open_regions_.clear();
   if (type == kRegionBegin) return open_regions_.push_back({n[0], history_.region_names[n[1]], n[2]});
   if (type == kShutdown) return OnShutdown();
+  if (type == kDescription) {
+    lifetimes_[index].block.description = Unpacked(&n[1]);
+    return;
+  }
   if (type == kRegionEnd) {
     const auto found =
         std::find_if(open_regions_.rbegin(), open_regions_.rend(), [&](const Region& open) { return open.id == n[0]; });
@@ -198,7 +221,8 @@ void HistoryVisitor::Apply(int type, const Fields& n) {
                         .context = static_cast<ContextId>(n[3]),
                         .device = static_cast<std::int8_t>(context.device),
                         .kind = context.kind,
-                        .grouped = (n[1] & kGrouped) != 0};
+                        .grouped = (n[1] & kGrouped) != 0,
+                        .description = Unpacked(&n[7])};
       live(block.device, block.gauge()) += block.size;
       OnBegan(lifetimes_[index] = {block, now_, ++serial_, (n[1] & kAllocated) != 0});
       break;
@@ -218,7 +242,8 @@ void HistoryVisitor::Apply(int type, const Fields& n) {
                     .requested = n[3],
                     .live = n[4],
                     .device_free = n[5],
-                    .in_gap = n[6] != 0});
+                    .in_gap = n[6] != 0,
+                    .tensor = Unpacked(&n[7])});
     case kResident:
       return OnResident(n[1] != 0 ? Instant{n[2], now_.tick - 1} : now_, n[0], n[1] != 0);
     case kFinish:

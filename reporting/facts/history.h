@@ -1,5 +1,5 @@
 // A process's whole past, for the outputs that draw it: every block's life with its category, the OOMs, the gaps, the
-// regions and resident memory. It takes about 8 bytes an event, so it is kept only on request, in a temporary file.
+// regions and resident memory. It takes about 16 bytes an event, so it is kept only on request, in a temporary file.
 #pragma once
 
 #include <array>
@@ -17,6 +17,7 @@
 #include "absl/status/status.h"
 #include "reporting/facts/categorizer.h"
 #include "reporting/facts/code_roles.h"
+#include "reporting/facts/evaluations.h"
 #include "reporting/replay/observer.h"
 
 namespace memtrace {
@@ -27,6 +28,7 @@ struct History {
   ProcessInfo info;
   Definitions definitions;
   std::vector<Phase> phases;  // by ContextId
+  std::vector<TimeSpan> evaluations;
   std::vector<std::string> region_names;
   File file{nullptr, std::fclose};  // the older records, if there are many
   std::string newest;
@@ -36,8 +38,9 @@ struct History {
 // Does nothing until Begin.
 class HistoryWriter final : public Observer {
  public:
-  HistoryWriter(const ProcessState& state, CodeRoles& roles, const Categorizer& categorizer)
-      : state_(state), roles_(roles), categorizer_(categorizer) {}
+  HistoryWriter(const ProcessState& state, CodeRoles& roles, const Categorizer& categorizer,
+                const Evaluations& evaluations)
+      : state_(state), roles_(roles), categorizer_(categorizer), evaluations_(evaluations) {}
 
   void Begin() { history_ = std::make_unique<History>(); }
   // Null if it never began.
@@ -51,6 +54,7 @@ class HistoryWriter final : public Observer {
   void OnFree(const Block& block) override {
     if (history_ != nullptr) Free(block);
   }
+  void OnDescribed(const Block& block, std::int64_t offset, const format::Description& description) override;
   void OnOom(const OomEvent& oom) override;
   void OnMemory(const MemorySample& sample) override;
   void OnRegionBegin(const Region& region) override;
@@ -66,6 +70,7 @@ class HistoryWriter final : public Observer {
   const ProcessState& state_;
   CodeRoles& roles_;
   const Categorizer& categorizer_;
+  const Evaluations& evaluations_;
   std::unique_ptr<History> history_;
   Instant last_;
   std::vector<std::pair<std::uint32_t, std::int64_t>> replaced_;  // index and category
@@ -75,7 +80,7 @@ class HistoryWriter final : public Observer {
 // A block from when it begins to when it ends. A preamble that replaces the live blocks ends every lifetime and begins
 // new ones, and so does a free for the group that it comes from.
 struct Lifetime {
-  Block block;              // its size, count, address, birth, index, context, device and kind
+  Block block;              // its size, count, address, birth, index, context, device, kind and latest description
   Instant since;            // its allocation, or else the preamble or the free that left the block as it is
   std::int64_t serial = 0;  // counts from 1; 0 once it has ended
   bool allocated = false;   // it began with its allocation
@@ -117,7 +122,7 @@ class HistoryVisitor {
   std::int64_t& live(int device, format::Gauge gauge) { return levels_[device + 1][static_cast<std::size_t>(gauge)]; }
 
  private:
-  using Fields = std::array<std::int64_t, 8>;
+  using Fields = std::array<std::int64_t, 10>;
 
   void Apply(int type, const Fields& fields);
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <functional>
 #include <numeric>
+#include <span>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -54,11 +55,23 @@ void Merge(std::vector<StackUsage>& stacks) {
   stacks = std::move(merged);
 }
 
+// A leak in a server can hold a new shape for every request. The smallest are summed by their category alone.
+void Merge(std::vector<TensorUsage>& tensors) {
+  constexpr std::size_t kMostTensors = 1000;
+  MergeTensors(tensors);
+  if (tensors.size() <= kMostTensors + kCategoryNames.size()) return;
+  for (TensorUsage& tensor : std::span(tensors).subspan(kMostTensors)) {
+    tensor = {.category = tensor.category, .bytes = tensor.bytes, .count = tensor.count};
+  }
+  MergeTensors(tensors);
+}
+
 // The same holding always comes out in the same order.
 void Tidy(Holding& holding) {
   for (SiteUsage& usage : holding.sites) {
     Merge(usage.origins);
     Merge(usage.stacks);
+    Merge(usage.tensors);
   }
   std::sort(holding.sites.begin(), holding.sites.end(), [](const SiteUsage& a, const SiteUsage& b) {
     return std::tie(b.bytes, a.site.project_file, a.site.line, a.site.id) <
@@ -95,16 +108,31 @@ Holding SumBySite(const SumsByContext& sums, Sites& sites, const ReportOptions& 
       stack.count = sum.count;
     }
   }
-  if (options.group_by != nullptr) holding.groups = SumByLabel(sums, sites, options.group_by->label);
   Tidy(holding);
   return holding;
 }
 
-std::vector<GroupUsage> SumByLabel(const SumsByContext& sums, Sites& sites, Labeller label) {
-  std::vector<GroupUsage> groups;
-  for (const auto& [context, sum] : sums) groups.push_back({label(context, sites), sum.bytes, sum.count});
-  Merge(groups);
-  return groups;
+Holding SumParts(const std::vector<Part>& parts, Sites& sites, const ReportOptions& options) {
+  SumsByContext sums;
+  for (const Part& part : parts) sums[part.context].Add({.size = part.bytes, .count = part.count});
+  Holding holding = SumBySite(sums, sites, options);
+  holding.categories = {};
+  std::map<std::string, SiteUsage*> by_id;
+  for (SiteUsage& usage : holding.sites) by_id[usage.site.id] = &usage;
+  std::vector<Part> activations;
+  for (const Part& part : parts) {
+    holding.categories[static_cast<std::size_t>(part.category)] += part.bytes;
+    by_id[sites.Of(part.context).id]->tensors.push_back(TensorOf(part, sites.definitions()));
+    if (part.category == Category::kActivations) activations.push_back(part);
+  }
+  holding.activation_modules = ByModuleClass(activations, sites);
+  holding.layers = SumByLayer(parts, sites.definitions());
+  if (options.group_by != nullptr) {
+    holding.groups = options.group_by->groups(parts, sites);
+    holding.shows_layers = options.group_by->name == kByLayer;
+  }
+  Tidy(holding);
+  return holding;
 }
 
 Holding AddHoldings(const std::vector<const Holding*>& parts) {
@@ -124,6 +152,11 @@ Holding AddHoldings(const std::vector<const Holding*>& parts) {
     sum.groups.insert(sum.groups.end(), part->groups.begin(), part->groups.end());
     sum.activation_modules.insert(sum.activation_modules.end(), part->activation_modules.begin(),
                                   part->activation_modules.end());
+    const std::size_t first_layer = sum.layers.size();
+    for (const LayerUsage& layer : part->layers) {
+      sum.layers.emplace_back(layer).parent += layer.parent != LayerUsage::kNoParent ? first_layer : 0;
+    }
+    sum.shows_layers = sum.shows_layers || part->shows_layers;
     // Processes that map one checkpoint share its pages.
     sum.mapped_parameter_bytes = std::max(sum.mapped_parameter_bytes, part->mapped_parameter_bytes);
     for (const SiteUsage& usage : part->sites) {
@@ -134,8 +167,10 @@ Holding AddHoldings(const std::vector<const Holding*>& parts) {
       total.count += usage.count;
       total.origins.insert(total.origins.end(), usage.origins.begin(), usage.origins.end());
       total.stacks.insert(total.stacks.end(), usage.stacks.begin(), usage.stacks.end());
+      total.tensors.insert(total.tensors.end(), usage.tensors.begin(), usage.tensors.end());
     }
   }
+  MergeLayers(sum.layers);
   Tidy(sum);
   return sum;
 }
@@ -148,6 +183,7 @@ void PadHolding(Holding& holding, std::int64_t bytes) {
       std::find_if(holding.sites.begin(), holding.sites.end(), [&](const auto& u) { return u.site == unknown; });
   if (usage == holding.sites.end()) usage = holding.sites.insert(usage, {unknown});
   usage->bytes += missing;
+  usage->tensors.push_back({.bytes = missing});
   if (!holding.groups.empty()) holding.groups.push_back({unknown.Label(), missing});
   holding.bytes = bytes;
   holding.sites_exact = false;

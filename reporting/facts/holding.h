@@ -30,11 +30,11 @@ struct BlockSum {
 };
 using SumsByContext = std::map<ContextId, BlockSum>;
 
-// Fills the bytes and the sites. Every byte is in the category "other".
+// Fills the bytes, the sites and their stacks. Every byte is in the category "other".
 Holding SumBySite(const SumsByContext& sums, Sites& sites, const ReportOptions& options = {});
 
-// Largest first.
-std::vector<GroupUsage> SumByLabel(const SumsByContext& sums, Sites& sites, Labeller label);
+// The same for tensors, of which it also fills the categories, the layers, the groups and each site's tensors.
+Holding SumParts(const std::vector<Part>& parts, Sites& sites, const ReportOptions& options);
 
 // Sites with one id and line become one. Time, step and phase are those of the largest part.
 Holding AddHoldings(const std::vector<const Holding*>& parts);

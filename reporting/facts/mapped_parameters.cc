@@ -22,7 +22,7 @@ void MappedParameters::Retire(std::uint32_t index, std::int64_t tick) {
   }
   const Mapping& mapping = entry.mapped();
   devices_[state_.context(mapping.context).device + 1].live -= mapping.bytes;
-  freed_.push_back({mapping.context, mapping.since_tick, tick, mapping.bytes});
+  freed_.push_back({mapping.context, mapping.since_tick, tick, mapping.bytes, {}, mapping.parameters});
 }
 
 void MappedParameters::BeforeBlocksReplaced() {
@@ -40,6 +40,7 @@ void MappedParameters::OnPreamble(const Preamble& preamble) {
 void MappedParameters::OnParameter(const Block& block, std::int64_t offset, std::int64_t size) {
   if (block.gauge() != Gauge::kBorrowed || size <= 0) return;
   Mapping& mapping = live_.try_emplace(block.index, Mapping{block.context, block.born.tick}).first->second;
+  const std::int64_t first = offset;
   std::int64_t end = offset + size;
   std::int64_t added = 0;
   // Tied weights name the same bytes twice.
@@ -54,10 +55,21 @@ void MappedParameters::OnParameter(const Block& block, std::int64_t offset, std:
   mapping.ranges[offset] = end;
   added += end - offset;
   mapping.bytes += added;
+  if (added > 0) {
+    mapping.parameters.try_emplace(first, Part{block.context, block.description, Category::kParameters, 0, 1})
+        .first->second.bytes += added;
+  }
   Device& device = devices_[block.device + 1];
   device.live += added;
   device.most = std::max(device.most, device.live);
   if (added > 0) OfferPeak(block.device);
+}
+
+void MappedParameters::OnDescribed(const Block& block, std::int64_t offset, const format::Description& description) {
+  const auto mapping = block.gauge() == Gauge::kBorrowed ? live_.find(block.index) : live_.end();
+  if (mapping == live_.end()) return;
+  const auto parameter = mapping->second.parameters.find(offset);
+  if (parameter != mapping->second.parameters.end()) parameter->second.description = description;
 }
 
 void MappedParameters::Allocated(const Block& block) {
@@ -74,17 +86,17 @@ void MappedParameters::OfferPeak(int ordinal) {
   }
 }
 
-SumsByContext MappedParameters::At(int device, Instant at) const {
-  SumsByContext sums;
+std::vector<Part> MappedParameters::At(int device, Instant at) const {
+  std::vector<Part> parts;
   const auto add = [&](const Mapping& mapping) {
     if (state_.context(mapping.context).device != device || at.tick < mapping.since_tick ||
         mapping.freed_tick <= at.tick)
       return;
-    sums[mapping.context].Add({.size = mapping.bytes});
+    for (const auto& [offset, parameter] : mapping.parameters) parts.push_back(parameter);
   };
   for (const auto& [index, mapping] : live_) add(mapping);
   for (const Mapping& mapping : freed_) add(mapping);
-  return sums;
+  return parts;
 }
 
 }  // namespace memtrace

@@ -34,8 +34,9 @@ class MappedParameters final : public Observer {
     if (block.gauge() == format::Gauge::kBorrowed && !block.grouped) Retire(block.index, state_.now.tick);
   }
   void OnParameter(const Block& block, std::int64_t offset, std::int64_t size) override;
+  void OnDescribed(const Block& block, std::int64_t offset, const format::Description& description) override;
 
-  [[nodiscard]] SumsByContext At(int device, Instant at) const;
+  [[nodiscard]] std::vector<Part> At(int device, Instant at) const;
   // `gauge` is one of the two that count tensors. Its tick is 0 if there never were mapped weights.
   [[nodiscard]] Peak PeakWith(int device, format::Gauge gauge) const {
     return devices_.Get(device + 1).peaks[static_cast<std::size_t>(gauge)];
@@ -49,6 +50,7 @@ class MappedParameters final : public Observer {
     std::int64_t freed_tick = INT64_MAX;
     std::int64_t bytes = 0;
     std::map<std::int64_t, std::int64_t> ranges;  // end by offset; they do not touch
+    std::map<std::int64_t, Part> parameters;      // by offset; their bytes add up to the mapping's
   };
   struct Device {
     std::int64_t live = 0;

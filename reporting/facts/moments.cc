@@ -25,15 +25,39 @@ Snapshot Moments::SummedTensors(int device) const {
   return snapshot;
 }
 
+void Moments::SumLatestOom() {
+  std::optional<Snapshot>* tensors = latest_oom_ ? &ooms_[*latest_oom_].tensors : nullptr;
+  if (tensors == nullptr || !*tensors) return;
+  SumAlike((*tensors)->blocks, /*keep_keys=*/false);
+  (*tensors)->blocks.shrink_to_fit();
+}
+
+void Moments::Amend(const Block& block) {
+  std::optional<Snapshot>* tensors = latest_oom_ ? &ooms_[*latest_oom_].tensors : nullptr;
+  if (tensors == nullptr || !*tensors) return;
+  std::vector<LabelledBlock>& blocks = (*tensors)->blocks;
+  const auto found = std::ranges::lower_bound(blocks, block.index, {}, &Block::index);
+  if (found == blocks.end() || found->index != block.index || found->grouped) return;
+  if (std::exchange(found->description, block.description).use != block.description.use || block.parameter()) {
+    found->label = categorizer_.LabelOf(block);
+  }
+}
+
 void Moments::OnOom(const OomEvent& oom) {
   if (oom_contexts_.size() >= kMostOomTimes) oom_contexts_.erase(std::next(oom_contexts_.begin(), kMostOomTimes / 2));
-  oom_contexts_[oom.time] = oom.context;
+  oom_contexts_[oom.time] = {oom.context, oom.tensor};
 
   OomMoment moment{oom};
-  if (!oom.in_gap) moment.tensors = SummedTensors(oom.device);
   const auto [last, first_of_context] = last_oom_of_context_.try_emplace(oom.context);
-  if (ooms_.size() < kListedOneByOne || first_of_context) {
-    last->second = ooms_.size();
+  const bool is_listed = ooms_.size() < kListedOneByOne || first_of_context;
+  if (is_listed) last->second = ooms_.size();
+  if (!oom.in_gap) {
+    SumLatestOom();
+    moment.tensors = Now(oom.device, Gauge::kTensors);
+    latest_oom_ = last->second;
+    latest_oom_tick_ = state_.now.tick;
+  }
+  if (is_listed) {
     ooms_.push_back(std::move(moment));
     return;
   }
@@ -77,7 +101,7 @@ std::vector<Moments::OomMoment> Moments::Ooms() const {
   return ooms;
 }
 
-std::optional<ContextId> Moments::OomAt(Nanos time) const {
+std::optional<Moments::Request> Moments::OomAt(Nanos time) const {
   const auto found = oom_contexts_.find(time);
   return found == oom_contexts_.end() ? std::nullopt : std::optional(found->second);
 }

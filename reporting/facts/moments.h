@@ -16,6 +16,10 @@ namespace memtrace {
 
 class Moments final : public Observer {
  public:
+  struct Request {
+    ContextId context = 0;
+    format::Description tensor;
+  };
   struct OomMoment {
     OomEvent oom;
     std::optional<Snapshot> tensors;  // absent if the OOM lies in a gap
@@ -28,6 +32,9 @@ class Moments final : public Observer {
     state_.ForEachLive([&](const Block& block) { Keep(block, categorizer_.LabelOf(block)); });
   }
   void OnFree(const Block& block) override { Keep(block, categorizer_.label_of_freed()); }
+  void OnDescribed(const Block& block, std::int64_t /*offset*/, const format::Description& /*description*/) override {
+    if (block.born.tick <= latest_oom_tick_) Amend(block);
+  }
   void OnOom(const OomEvent& oom) override;
   void OnShutdown() override;
 
@@ -43,7 +50,7 @@ class Moments final : public Observer {
 
   [[nodiscard]] std::vector<OomMoment> Ooms() const;  // oldest first
   // The request that failed at this very time, if any.
-  [[nodiscard]] std::optional<ContextId> OomAt(Nanos time) const;
+  [[nodiscard]] std::optional<Request> OomAt(Nanos time) const;
 
  private:
   struct Device {
@@ -71,6 +78,8 @@ class Moments final : public Observer {
     if (block.kind == format::Kind::kSegment) device.segments.Keep(block, label, peak(format::Gauge::kTensors));
   }
   [[nodiscard]] Snapshot SummedTensors(int device) const;
+  void Amend(const Block& block);
+  void SumLatestOom();
 
   const ProcessState& state_;
   const Categorizer& categorizer_;
@@ -78,7 +87,11 @@ class Moments final : public Observer {
   std::vector<Device> devices_ = std::vector<Device>(format::kMaxCudaDevices + 1);
   std::vector<OomMoment> ooms_;
   std::map<ContextId, std::size_t> last_oom_of_context_;
-  std::map<Nanos, ContextId> oom_contexts_;
+  std::map<Nanos, Request> oom_contexts_;
+  // An OOM is followed by a look at Python's objects, which names more blocks. So the latest one's stay unsummed, in
+  // order of index.
+  std::optional<std::size_t> latest_oom_;
+  std::int64_t latest_oom_tick_ = -1;
 };
 
 }  // namespace memtrace

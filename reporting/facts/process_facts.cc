@@ -1,5 +1,6 @@
 #include "reporting/facts/process_facts.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <tuple>
 #include <utility>
@@ -32,7 +33,8 @@ ProcessFacts::ProcessFacts(ProcessReader& reader, const ReportOptions& options)
       sites(state.info, state.definitions, options.own_code, options.with_source),
       loops(FindLoops(reader.calls, state, sites)),
       piles(reader.survivors.Piles()),
-      options_(options) {}
+      options_(options),
+      evaluations_(reader.evaluations.Spans()) {}
 
 // What fails or dies comes after the loop's last allocation, and still within its last step.
 std::optional<std::int64_t> ProcessFacts::StepAt(Nanos time) const {
@@ -44,38 +46,44 @@ std::optional<std::int64_t> ProcessFacts::StepAt(Nanos time) const {
   return seen.calls.timed_visits().back().time < clock.end() ? std::optional(clock.steps() - 1) : std::nullopt;
 }
 
-Phase ProcessFacts::PhaseOf(ContextId context, bool in_step) {
+Phase ProcessFacts::PhaseOf(ContextId context, const format::Description& description, Nanos time, bool in_step) {
+  if (IsWithin(time, evaluations_)) return Phase::kEvaluation;
   const Role role = seen.roles.Of(context);
   if (role.phase != Phase::kUnknown || role.zone != Zone::kPlain || !in_step) return role.phase;
-  return role.hint == Hint::kData ? Phase::kInput : Phase::kForward;
+  return seen.roles.HintOf(role, description) == Hint::kData ? Phase::kInput : Phase::kForward;
 }
 
 Holding ProcessFacts::Hold(const Snapshot& snapshot) {
-  SumsByContext all;
-  SumsByContext activations;
-  CategoryBytes categories{};
-  const Block* newest = nullptr;
-  for (const LabelledBlock& block : snapshot.blocks) {
-    const Category category = seen.categorizer.CategoryOf(block, block.label);
-    categories[static_cast<std::size_t>(category)] += block.size;
-    all[block.context].Add(block);
-    if (category == Category::kActivations) activations[block.context].Add(block);
-    if (newest == nullptr || block.youngest >= newest->youngest) newest = &block;
+  std::vector<LabelledBlock> blocks = snapshot.blocks;
+  for (LabelledBlock& block : blocks) {
+    // Its own size decides this, and would be lost in a sum.
+    if (seen.categorizer.CategoryOf(block, block.label) == Category::kGradients)
+      block.label = Categorizer::Label::kGradient;
   }
-  Holding holding = SumBySite(all, sites, options_);
+  SumAlike(blocks, /*keep_keys=*/false);
+  std::vector<Part> parts;
+  parts.reserve(blocks.size());
+  for (const LabelledBlock& block : blocks) {
+    parts.push_back(
+        {block.context, block.description, seen.categorizer.CategoryOf(block, block.label), block.size, block.count});
+  }
+  std::ranges::stable_sort(parts, {}, &Part::context);
+  Holding holding = SumParts(parts, sites, options_);
   holding.time = snapshot.at.time;
   holding.tick = snapshot.at.tick;
   if (snapshot.gauge != Gauge::kTensors && snapshot.gauge != Gauge::kOwnTensors) return holding;
 
-  holding.categories = categories;
-  holding.activation_modules = SumByLabel(activations, sites, ModuleLabel);
-  for (const auto& [context, sum] : seen.mapped.At(snapshot.device, snapshot.at))
-    holding.mapped_parameter_bytes += sum.bytes;
+  for (const Part& part : seen.mapped.At(snapshot.device, snapshot.at)) holding.mapped_parameter_bytes += part.bytes;
   holding.step = StepAt(snapshot.at.time);
-  if (const std::optional<ContextId> failed = seen.moments.OomAt(snapshot.at.time)) {
-    holding.phase = PhaseOf(*failed, holding.step.has_value());
+  const Block* newest = nullptr;
+  for (const Block& block : snapshot.blocks) {
+    if (newest == nullptr || block.youngest >= newest->youngest) newest = &block;
+  }
+  if (const std::optional<Moments::Request> failed = seen.moments.OomAt(snapshot.at.time)) {
+    holding.phase = PhaseOf(failed->context, failed->tensor, snapshot.at.time, holding.step.has_value());
   } else if (newest != nullptr) {
-    holding.phase = PhaseOf(newest->context, holding.step.has_value() || newest->saved());
+    holding.phase =
+        PhaseOf(newest->context, newest->description, newest->youngest, holding.step.has_value() || newest->saved());
   }
   return holding;
 }
@@ -97,9 +105,7 @@ std::optional<Holding> ProcessFacts::PeakWithMapped(int device, Gauge gauge, con
   if (peak.bytes == 0) return std::nullopt;
   // Where the tensors' own peak lies in a gap, it is the better guide: mapped weights seldom come or go.
   const Holding tensors = without.sites_exact ? Hold(seen.moments.AtPeakWithMapped(device, gauge)) : without;
-  Holding weights = SumBySite(seen.mapped.At(device, peak.at), sites, options_);
-  weights.categories = {weights.bytes};
-  static_assert(static_cast<int>(Category::kParameters) == 0);
+  const Holding weights = SumParts(seen.mapped.At(device, peak.at), sites, options_);
   Holding both = AddHoldings({&tensors, &weights});
   std::tie(both.time, both.step, both.phase, both.mapped_parameter_bytes) =
       std::tie(tensors.time, tensors.step, tensors.phase, weights.bytes);
@@ -150,6 +156,8 @@ Oom ProcessFacts::Describe(const Moments::OomMoment& moment) {
           .repeats = event.repeats,
           .site = sites.Of(event.context),
           .stack = sites.WholeStack(event.context)};
+  oom.tensor = TensorOf({event.context, event.tensor, seen.categorizer.CategoryOf(event), event.requested, 1},
+                        state.definitions);
   if (moment.tensors) oom.live = Hold(*moment.tensors);
   if (event.device != format::kCpuDevice) oom.cuda = seen.cards.Describe(event, sites);
   return oom;

@@ -29,13 +29,14 @@ class ProcessFacts {
 
  private:
   [[nodiscard]] std::optional<std::int64_t> StepAt(Nanos time) const;
-  Phase PhaseOf(ContextId context, bool in_step);
+  Phase PhaseOf(ContextId context, const format::Description& description, Nanos time, bool in_step);
   Holding PeakOf(int device, format::Gauge gauge);
   std::optional<Holding> PeakWithMapped(int device, format::Gauge gauge, const Holding& without);
   DeviceUsage UsageOf(int device);
   Oom Describe(const Moments::OomMoment& moment);
 
   const ReportOptions& options_;
+  const std::vector<TimeSpan> evaluations_;
 };
 
 }  // namespace memtrace

@@ -3,8 +3,8 @@
 namespace memtrace {
 
 ProcessReader::ProcessReader(const ProcessTrace& trace, Progress* progress)
-    : observer(new Broadcast(categorizer, calls, survivors, graphs, memory, mapped, races, moments, cards, regions,
-                             outlines, changes, history, guest)),
+    : observer(new Broadcast(categorizer, evaluations, calls, survivors, graphs, memory, mapped, races, moments, cards,
+                             regions, outlines, changes, history, guest)),
       replay(trace, state, *observer, progress) {}
 
 ProcessReader::~ProcessReader() = default;

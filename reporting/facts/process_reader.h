@@ -6,6 +6,7 @@
 #include "reporting/facts/call_tree.h"
 #include "reporting/facts/cards.h"
 #include "reporting/facts/categorizer.h"
+#include "reporting/facts/evaluations.h"
 #include "reporting/facts/guest.h"
 #include "reporting/facts/history.h"
 #include "reporting/facts/host_changes.h"
@@ -30,6 +31,7 @@ struct ProcessReader {
   ProcessState state;
   CodeRoles roles{state};
   Categorizer categorizer{state, roles};
+  Evaluations evaluations{state, roles};
   CallTree calls{state, roles};
   Survivors survivors{state, roles};
   KeptGraphs graphs{state};
@@ -41,7 +43,7 @@ struct ProcessReader {
   Regions regions{state};
   Outlines outlines{state};
   HostChanges changes{state, categorizer};
-  HistoryWriter history{state, roles, categorizer};
+  HistoryWriter history{state, roles, categorizer, evaluations};
   Guest guest;
 
   std::unique_ptr<Observer> observer;

@@ -9,12 +9,20 @@
 namespace memtrace {
 
 void SumAlike(std::vector<LabelledBlock>& blocks, bool keep_keys) {
-  absl::flat_hash_map<std::tuple<ContextId, ContextId, std::uint8_t, Categorizer::Label>, std::size_t> places;
+  // A leak in a server can hold millions of shapes. Past this many kinds of block, the rest lose theirs.
+  constexpr std::size_t kMostKinds = 50'000;
+  absl::flat_hash_map<std::tuple<ContextId, ContextId, std::uint8_t, Categorizer::Label, format::Words>, std::size_t>
+      places;
   std::size_t kept = 0;
-  for (const LabelledBlock& block : blocks) {
+  for (LabelledBlock& block : blocks) {
     std::size_t place = kept;
+    if (places.size() >= kMostKinds) block.description.shape = {};
     if (!keep_keys || block.key == 0) {
-      place = places.try_emplace({block.context, block.saved_at, block.marks, block.label}, kept).first->second;
+      place =
+          places
+              .try_emplace(
+                  {block.context, block.saved_at, block.marks, block.label, format::WordsOf(block.description)}, kept)
+              .first->second;
     }
     if (place == kept) {
       blocks[kept++] = block;

@@ -58,6 +58,12 @@ Json PeakJson(const Peak& peak) {
   for (const SiteBytes& held : peak.sites) {
     Json& entry = SiteEntry(sites, "", held.site);
     entry["bytes"] = entry.value("bytes", std::int64_t{0}) + held.bytes;
+    for (const TensorUsage& tensor : held.shapes) {
+      entry["tensors"].push_back({{"shape", tensor.shape.value_or(std::vector<std::int64_t>())},
+                                  {"dtype", tensor.dtype},
+                                  {"bytes", tensor.bytes},
+                                  {"count", tensor.count}});
+    }
   }
   Json json = {{"peak_bytes", peak.bytes}, {"sites", Listed(sites)}};
   if (peak.allocations) json["allocations"] = *peak.allocations;
@@ -91,7 +97,7 @@ Json PolicyJson(const Policy& policy) {
 }
 
 // Indents objects, and puts each item of a list on one line.
-// NOLINTNEXTLINE(misc-no-recursion): as deep as the baseline, which is five levels.
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the baseline, which is eight levels.
 std::string Print(const Json& json, const std::string& indent, bool one_line) {
   if (!json.is_structured() || json.empty()) return json.dump(-1, ' ', false, Json::error_handler_t::replace);
   const std::string inner = indent + "  ";
@@ -113,7 +119,7 @@ Peak ReadPeak(const JsonValue& json) {
             .thread_timing = ReadThreadTiming(json["thread_timing"])};
   std::int64_t total = 0;
   for (const JsonValue& entry : json["sites"].Items()) {
-    peak.sites.push_back({ReadSite(entry), ReadSummand(entry["bytes"], total)});
+    peak.sites.push_back({ReadSite(entry), ReadSummand(entry["bytes"], total), ReadTensors(entry["tensors"])});
   }
   std::stable_sort(peak.sites.begin(), peak.sites.end(),
                    [](const auto& a, const auto& b) { return a.bytes > b.bytes; });

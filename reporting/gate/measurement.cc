@@ -199,10 +199,22 @@ void AddProblems(const Report& report, Measurement& measurement) {
 
 }  // namespace
 
+std::vector<TensorUsage> LargestShapes(const std::vector<TensorUsage>& tensors) {
+  constexpr std::size_t kMostShapes = 4;
+  std::vector<TensorUsage> shapes;
+  for (const TensorUsage& tensor : tensors) {
+    if (tensor.shape)
+      shapes.push_back({.shape = tensor.shape, .dtype = tensor.dtype, .bytes = tensor.bytes, .count = tensor.count});
+  }
+  MergeTensors(shapes);
+  shapes.resize(std::min(shapes.size(), kMostShapes));
+  return shapes;
+}
+
 std::vector<SiteBytes> SitesOf(const std::vector<SiteUsage>& usages) {
   std::vector<SiteBytes> sites;
   sites.reserve(usages.size());
-  for (const SiteUsage& usage : usages) sites.push_back({usage.site, usage.bytes});
+  for (const SiteUsage& usage : usages) sites.push_back({usage.site, usage.bytes, LargestShapes(usage.tensors)});
   return sites;
 }
 

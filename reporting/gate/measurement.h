@@ -23,7 +23,11 @@ inline constexpr const char* kAllProcesses = "all processes together";
 struct SiteBytes {
   Site site;
   std::int64_t bytes = 0;
+  std::vector<TensorUsage> shapes;  // as LargestShapes gives them
 };
+
+// The few shapes that hold the most, largest first. Each has only its shape, dtype, bytes and count.
+std::vector<TensorUsage> LargestShapes(const std::vector<TensorUsage>& tensors);
 
 std::vector<SiteBytes> SitesOf(const std::vector<SiteUsage>& usages);
 

@@ -186,8 +186,26 @@ std::vector<SiteUsage> ReadSites(const JsonValue& json) {
   std::vector<SiteUsage> sites;
   std::int64_t total = 0;
   for (const JsonValue& entry : json.Items())
-    sites.push_back({ReadSite(entry["site"]), ReadSummand(entry["bytes"], total)});
+    sites.push_back({.site = ReadSite(entry["site"]),
+                     .bytes = ReadSummand(entry["bytes"], total),
+                     .tensors = ReadTensors(entry["tensors"])});
   return sites;
+}
+
+std::vector<TensorUsage> ReadTensors(const JsonValue& json) {
+  std::vector<TensorUsage> tensors;
+  std::int64_t bytes = 0;
+  std::int64_t count = 0;
+  for (const JsonValue& entry : json.OptionalItems()) {
+    if (!entry["shape"].present()) continue;
+    std::vector<std::int64_t> shape;
+    for (const JsonValue& size : entry["shape"].Items()) shape.push_back(size.Count());
+    tensors.push_back({.shape = std::move(shape),
+                       .dtype = entry["dtype"].OptionalText(),
+                       .bytes = ReadSummand(entry["bytes"], bytes),
+                       .count = ReadSummand(entry["count"], count)});
+  }
+  return tensors;
 }
 
 ThreadTiming ReadThreadTiming(const JsonValue& json) {

@@ -23,6 +23,8 @@ absl::StatusOr<std::optional<Report>> ReadIfSavedReport(const std::string& path,
 Site ReadSite(const JsonValue& json);
 // A list of {"site", "bytes"}.
 std::vector<SiteUsage> ReadSites(const JsonValue& json);
+// The shapes, dtypes, bytes and counts of a list of tensors, which may be missing.
+std::vector<TensorUsage> ReadTensors(const JsonValue& json);
 ThreadTiming ReadThreadTiming(const JsonValue& json);
 // A count that is added to `total`, which must stay a count.
 std::int64_t ReadSummand(const JsonValue& json, std::int64_t& total);

@@ -60,7 +60,11 @@ std::vector<SiteBytes> SummedById(const std::vector<SiteBytes>& sites) {
   std::map<std::string, SiteBytes> by_id;
   for (const SiteBytes& entry : sites) {
     const auto [found, added] = by_id.emplace(entry.site.id, entry);
-    if (!added) found->second.bytes += entry.bytes;
+    if (added) continue;
+    SiteBytes& sum = found->second;
+    sum.bytes += entry.bytes;
+    sum.shapes.insert(sum.shapes.end(), entry.shapes.begin(), entry.shapes.end());
+    sum.shapes = LargestShapes(sum.shapes);
   }
   std::vector<SiteBytes> summed;
   summed.reserve(by_id.size());
@@ -118,6 +122,47 @@ std::optional<std::int64_t> RewrappedBytes(const Site& site, const std::vector<S
   return bytes;
 }
 
+std::optional<TensorUsage> SameShapeIn(const std::vector<TensorUsage>& shapes, const TensorUsage& wanted) {
+  const auto found = std::ranges::find_if(
+      shapes, [&](const TensorUsage& t) { return t.shape == wanted.shape && t.dtype == wanted.dtype; });
+  return found != shapes.end() ? std::optional(*found) : std::nullopt;
+}
+
+// The shape of `these` that holds the most above what it holds in `those`.
+std::optional<TensorUsage> MostAbove(const std::vector<TensorUsage>& these, const std::vector<TensorUsage>& those) {
+  std::optional<TensorUsage> best;
+  std::int64_t most = 0;
+  for (const TensorUsage& tensor : these) {
+    const std::int64_t above = tensor.bytes - SameShapeIn(those, tensor).value_or(TensorUsage()).bytes;
+    if (above <= most) continue;
+    most = above;
+    best = tensor;
+  }
+  return best;
+}
+
+// Starts from the shape that changed most on the larger side. Its counterpart is the same shape, or else one that has
+// gone, had as many dimensions, and differs in the fewest of them.
+SiteChange ChangeBetween(const SiteBytes& before, const SiteBytes& after, const Site& site) {
+  const bool grew = after.bytes > before.bytes;
+  const std::vector<TensorUsage>& larger = (grew ? after : before).shapes;
+  const std::vector<TensorUsage>& smaller = (grew ? before : after).shapes;
+  const std::optional<TensorUsage> changed = MostAbove(larger, smaller);
+  if (!changed || !changed->shape) return {site, before.bytes, after.bytes};
+  std::optional<TensorUsage> counterpart = SameShapeIn(smaller, *changed);
+  std::size_t fewest = counterpart ? 0 : SIZE_MAX;
+  for (const TensorUsage& other : smaller) {
+    if (!other.shape || other.shape->size() != changed->shape->size() || SameShapeIn(larger, other)) continue;
+    std::size_t differences = other.count == changed->count ? 0 : 1;
+    for (std::size_t i = 0; i < other.shape->size(); ++i)
+      differences += (*other.shape)[i] == (*changed->shape)[i] ? 0 : 1;
+    if (differences >= fewest) continue;
+    fewest = differences;
+    counterpart = other;
+  }
+  return {site, before.bytes, after.bytes, grew ? counterpart : changed, grew ? changed : counterpart};
+}
+
 }  // namespace
 
 std::vector<SiteChange> SiteChanges(const std::vector<SiteBytes>& before, const std::vector<SiteBytes>& after) {
@@ -127,9 +172,10 @@ std::vector<SiteChange> SiteChanges(const std::vector<SiteBytes>& before, const 
   std::vector<SiteChange> changes;
   for (std::size_t i = 0; i < new_sites.size(); ++i) {
     const std::optional<std::size_t> match = matches[i];
-    changes.push_back({new_sites[i].site, match ? std::exchange(old_sites[*match].bytes, 0) : 0, new_sites[i].bytes});
+    changes.push_back(
+        ChangeBetween(match ? std::exchange(old_sites[*match], {}) : SiteBytes(), new_sites[i], new_sites[i].site));
   }
-  for (const SiteBytes& gone : old_sites) changes.push_back({gone.site, gone.bytes, 0});
+  for (const SiteBytes& gone : old_sites) changes.push_back(ChangeBetween(gone, {}, gone.site));
   std::erase_if(changes, [](const SiteChange& change) { return change.growth() == 0; });
   std::stable_sort(changes.begin(), changes.end(),
                    [](const auto& a, const auto& b) { return a.growth() > b.growth(); });

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "reporting/gate/measurement.h"
@@ -13,6 +14,9 @@ struct SiteChange {
   Site site;  // as it is in the new run, if it is there
   std::int64_t old_bytes = 0;
   std::int64_t new_bytes = 0;
+  // The shape that explains the change best, on each side where it is known. Both may have the same, in other numbers.
+  std::optional<TensorUsage> old_tensor;
+  std::optional<TensorUsage> new_tensor;
 
   [[nodiscard]] std::int64_t growth() const { return new_bytes - old_bytes; }
 };

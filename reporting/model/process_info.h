@@ -37,6 +37,7 @@ struct ProcessInfo {
   Nanos start_time = 0;
   Nanos start_unix = 0;  // CLOCK_REALTIME at start_time
   std::string writer;
+  bool describes = false;  // its blocks carry descriptions; those of the first release do not
 
   struct Settings {
     std::string native;

@@ -21,17 +21,13 @@
 #include "reporting/model/process_info.h"
 #include "reporting/model/site.h"
 #include "reporting/model/steps.h"
+#include "reporting/model/tensor.h"
 #include "reporting/model/when.h"
 
 namespace memtrace {
 
 inline constexpr std::string_view kReportFormat = "memtrace-report";
 inline constexpr int kReportVersion = 1;
-
-enum class Category : std::uint8_t { kParameters, kGradients, kOptimizer, kActivations, kInputs, kTemporaries, kOther };
-inline constexpr std::array<std::string_view, 7> kCategoryNames = {
-    "parameters", "gradients", "optimizer", "activations", "inputs", "temporaries", "other"};
-using CategoryBytes = std::array<std::int64_t, kCategoryNames.size()>;  // by Category
 
 // Bytes under one name: a function, a file, a module class.
 struct GroupUsage {
@@ -44,8 +40,9 @@ struct SiteUsage {
   Site site;
   std::int64_t bytes = 0;
   std::int64_t count = 0;
-  std::vector<GroupUsage> origins;  // the forward lines of what was allocated in backward, largest first
-  std::vector<StackUsage> stacks;   // largest first; only with ReportOptions::stacks
+  std::vector<GroupUsage> origins;   // the forward lines of what was allocated in backward, largest first
+  std::vector<StackUsage> stacks;    // largest first; only with ReportOptions::stacks
+  std::vector<TensorUsage> tensors;  // largest first, and sums to `bytes`; a region's sites have none
 };
 
 // What was alive on one device at one instant.
@@ -63,6 +60,8 @@ struct Holding {
   Phase phase = Phase::kUnknown;
   std::int64_t mapped_parameter_bytes = 0;     // weights that stay in a mapped checkpoint: not part of `bytes`
   std::vector<GroupUsage> activation_modules;  // the activations by nn.Module class, largest first
+  std::vector<LayerUsage> layers;              // in the order of MergeLayers
+  bool shows_layers = false;                   // their tree was asked for, in place of the sites
 };
 
 // What was alive at the moment of Report::at.
@@ -147,6 +146,7 @@ struct Oom {
   std::optional<CardOom> cuda;  // for a card
   std::vector<Holder> holders;  // largest first
   HolderSearch holder_search = HolderSearch::kNotTried;
+  TensorUsage tensor;  // what was asked for
 };
 
 // All the spans of one name, on one device.

@@ -11,8 +11,9 @@
 
 namespace memtrace {
 
-enum class Phase : std::uint8_t { kUnknown, kInput, kForward, kBackward, kOptimizer };
-inline constexpr std::array<const char*, 5> kPhaseNames = {"", "input", "forward", "backward", "optimizer"};
+enum class Phase : std::uint8_t { kUnknown, kInput, kForward, kBackward, kOptimizer, kEvaluation };
+inline constexpr std::array<const char*, 6> kPhaseNames = {"",         "input",     "forward",
+                                                           "backward", "optimizer", "evaluation"};
 
 enum class LoopKind : std::uint8_t {
   kTraining,   // it calls backward

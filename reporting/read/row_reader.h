@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 
@@ -17,7 +18,7 @@ namespace memtrace {
 
 struct RawRow {
   // More than any known row has. Further fields are skipped.
-  static constexpr std::size_t kMaxFields = 16;
+  static constexpr std::size_t kMaxFields = 32;
 
   std::size_t size = 0;
   std::array<std::int64_t, kMaxFields> numbers{};  // the type comes first
@@ -51,6 +52,11 @@ class Fields {
   [[nodiscard]] std::optional<std::int64_t> Number(Name name) const {
     const bool there = name.index < row_->size && ((row_->text_fields | row_->odd_fields) >> name.index & 1U) == 0;
     return there ? std::optional(numbers_[name.index]) : std::nullopt;
+  }
+  // The whole numbers from this field to the row's end, or none if there is anything else among them.
+  [[nodiscard]] std::span<const std::int64_t> Rest(Name name) const {
+    const bool there = name.index < row_->size && (row_->text_fields | row_->odd_fields) >> name.index == 0;
+    return {numbers_ + name.index, there ? row_->size - name.index : 0};
   }
   [[nodiscard]] bool IsText(Name name) const { return (row_->text_fields >> name.index & 1U) != 0; }
   [[nodiscard]] const std::string& Text(Name name) const { return row_->texts[name.index]; }

@@ -146,6 +146,7 @@ class HeaderParser {
     if (key == "torch") return Read(info.torch);
     if (key == "torch_folder") return Read(info.torch_folder);
     if (key == "memtrace") return Read(info.memtrace);
+    if (key == "describes") return Read(info.describes);
     if (key == "start_time") return ReadTime(info.start_time);
     if (key == "start_unix") return ReadTime(info.start_unix);
     if (key == "writer") return Read(info.writer);

@@ -29,7 +29,7 @@ bool Define(IdMap& ids, std::vector<T>& table, std::int64_t id, T value) {
 }  // namespace
 
 DefinitionRows::DefinitionRows(ProcessState& state, LiveBlocks& blocks) : state_(state), blocks_(blocks) {
-  for (IdMap* ids : {&files_, &modules_, &frames_, &stacks_, &contexts_}) ids->Insert(0, 0);
+  for (IdMap* ids : {&files_, &modules_, &frames_, &stacks_, &contexts_, &layers_, &operators_}) ids->Insert(0, 0);
 }
 
 bool DefinitionRows::Apply(const RawRow& raw) {
@@ -43,16 +43,16 @@ bool DefinitionRows::Apply(const RawRow& raw) {
       const Fields<Row::kModule> row(raw);
       return Define(modules_, definitions.modules, row["module"], {row.Text("path"), row.Text("build_id")});
     }
-    case Row::kPythonFrame: {
-      const Fields<Row::kPythonFrame> row(raw);
-      if (row["frame"] > 0 && frames_.Find(row["frame"]) != kAbsent) return true;
-      const Frame frame{.file = files_.Find(row["file"]),
-                        .line = std::clamp<std::int64_t>(row["line"], 0, kMaxCount),
-                        .function = row.Text("function"),
-                        .class_name = row.Text("class"),
-                        .source = WithoutSecretsInSource(row.Text("source")),
-                        .scope = row.Number("scope").value_or(0)};
-      return frame.file != kAbsent && Define(frames_, definitions.frames, row["frame"], frame);
+    case Row::kPythonFrame:
+      return DefinePythonFrame(Fields<Row::kPythonFrame>(raw));
+    case Row::kLayer:
+      return DefineLayer(Fields<Row::kLayer>(raw));
+    case Row::kStandIn:
+      return SetStandIn(Fields<Row::kStandIn>(raw));
+    case Row::kOperator: {
+      const Fields<Row::kOperator> row(raw);
+      return definitions.operators.size() > UINT16_MAX ||
+             Define(operators_, definitions.operators, row["operator"], row.Text("name"));
     }
     case Row::kNativeFrame: {
       const Fields<Row::kNativeFrame> row(raw);
@@ -88,6 +88,58 @@ bool DefinitionRows::Apply(const RawRow& raw) {
     default:
       return true;
   }
+}
+
+// A notebook's frame comes again once its cell's number and text are known.
+bool DefinitionRows::DefinePythonFrame(Fields<Row::kPythonFrame> row) {
+  std::vector<Frame>& frames = state_.definitions.frames;
+  const FrameId known = frames_.Find(row["frame"]);
+  if (row["frame"] <= 0) return false;
+  if (known != kAbsent && (!frames[known].source.empty() || row.Text("source").empty())) return true;
+  Frame frame{.file = files_.Find(row["file"]),
+              .line = std::clamp<std::int64_t>(row["line"], 0, kMaxCount),
+              .function = row.Text("function"),
+              .class_name = row.Text("class"),
+              .source = WithoutSecretsInSource(row.Text("source")),
+              .scope = row.Number("scope").value_or(0)};
+  if (frame.file == kAbsent) return false;
+  if (known == kAbsent) return Define(frames_, frames, row["frame"], std::move(frame));
+  frames[known] = std::move(frame);
+  return true;
+}
+
+// The latest definition stands, and may name layers that are defined after it.
+bool DefinitionRows::DefineLayer(Fields<Row::kLayer> row) {
+  Definitions& definitions = state_.definitions;
+  const auto find = [&](std::int64_t id) -> LayerId {
+    return Define(layers_, definitions.layers, std::max<std::int64_t>(id, 0), {}) ? layers_.Find(id) : 0;
+  };
+  const LayerId id = find(row["layer"]);
+  if (id == 0) return false;
+  Layer layer{.class_name = row.Text("class"), .caller = find(row["caller"]), .named = row.IsText("name")};
+  if (layer.named) {
+    layer.parent = find(row.Number("parent").value_or(0));
+    layer.name = row.Text("name");
+    definitions.children[{layer.parent, layer.name}] = id;
+  }
+  definitions.layers[id] = std::move(layer);
+  return true;
+}
+
+bool DefinitionRows::SetStandIn(Fields<Row::kStandIn> row) {
+  // Each use of the frame costs as much as its stand-in is deep.
+  constexpr int kDeepestStandIn = 256;
+  Definitions& definitions = state_.definitions;
+  const FrameId frame = frames_.Find(row["frame"]);
+  const StackId stack = stacks_.Find(row["stack"]);
+  if (frame == kAbsent || frame == 0 || stack == kAbsent) return false;
+  StackId outermost = stack;
+  for (int depth = 0; outermost != 0 && depth < kDeepestStandIn; ++depth)
+    outermost = definitions.stacks[outermost].parent;
+  if (outermost != 0) return true;
+  definitions.frames[frame].stand_in = stack;
+  definitions.frames[frame].layer_path = row.Text("layer_path");
+  return true;
 }
 
 bool DefinitionRows::DefineContext(Fields<Row::kContext> row) {

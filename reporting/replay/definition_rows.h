@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "reporting/read/row_reader.h"
 #include "reporting/replay/id_map.h"
@@ -24,7 +25,23 @@ class DefinitionRows {
   // IdMap::kAbsent if it is not defined.
   [[nodiscard]] ContextId FindContext(std::int64_t id) const { return contexts_.Find(id); }
 
+  // From the fields at the end of a row. What they name and is not defined counts as not known.
+  [[nodiscard]] format::Description DescriptionIn(std::span<const std::int64_t> fields) const {
+    if (fields.size() < format::kFieldsBeforeSizes) return {};
+    const auto or_none = [](std::uint32_t id) { return id != IdMap::kAbsent ? id : 0; };
+    const auto below = [](std::int64_t number, std::size_t end) {
+      return static_cast<std::uint8_t>(static_cast<std::uint64_t>(number) < end ? number : 0);
+    };
+    return {.layer = or_none(layers_.Find(fields[1])),
+            .op = static_cast<std::uint16_t>(or_none(operators_.Find(fields[0]))),
+            .use = static_cast<format::Use>(below(fields[2], format::kUseCount)),
+            .shape = {below(fields[3], 256), fields.subspan(format::kFieldsBeforeSizes)}};
+  }
+
  private:
+  bool DefinePythonFrame(Fields<format::Row::kPythonFrame> row);
+  bool DefineLayer(Fields<format::Row::kLayer> row);
+  bool SetStandIn(Fields<format::Row::kStandIn> row);
   bool DefineContext(Fields<format::Row::kContext> row);
   bool Place(Fields<format::Row::kPlacement> row);
   void LearnFact(Fields<format::Row::kFact> row);
@@ -36,6 +53,8 @@ class DefinitionRows {
   IdMap frames_;
   IdMap stacks_;
   IdMap contexts_;
+  IdMap layers_;
+  IdMap operators_;
 };
 
 // Once for each problem, and no more than a reader could use.

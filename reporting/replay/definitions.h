@@ -1,9 +1,11 @@
-// The files, frames, stacks and contexts that a process's trace defines.
+// The files, frames, stacks, contexts, layers and operators that a process's trace defines.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "format/pools.h"
@@ -17,6 +19,7 @@ using ModuleId = std::uint32_t;
 using FrameId = std::uint32_t;
 using StackId = std::uint32_t;
 using ContextId = std::uint32_t;
+using LayerId = std::uint32_t;
 
 struct Module {
   std::string path;
@@ -33,6 +36,17 @@ struct Frame {
   std::int64_t scope = 0;  // the line of the innermost loop or function around it; 0 if none, or not known
   ModuleId module = 0;
   std::uint64_t address = 0;
+  StackId stand_in = 0;    // for generated code, the lines that it was made from
+  std::string layer_path;  // from the compiled module to the one that those lines ran in
+};
+
+// An instance of nn.Module. Its name can come, or change, long after its first block.
+struct Layer {
+  std::string class_name;
+  LayerId caller = 0;
+  bool named = false;
+  LayerId parent = 0;
+  std::string name;
 };
 
 struct StackNode {
@@ -64,11 +78,23 @@ struct Definitions {
   std::vector<Frame> frames = std::vector<Frame>(1);
   std::vector<StackNode> stacks = std::vector<StackNode>(1);
   std::vector<Context> contexts = std::vector<Context>(1);
+  std::vector<Layer> layers = std::vector<Layer>(1);
+  std::map<std::pair<LayerId, std::string>, LayerId> children;  // by their parent and their name
+  std::vector<std::string> operators = std::vector<std::string>(1);
+
+  // Calls `visit(frame)` for the frame, or for the lines that it was generated from, innermost first.
+  template <typename Visit>
+  void ForEachLineOf(FrameId frame, Visit visit) const {
+    if (frames[frame].stand_in == 0) return visit(frame);
+    for (StackId stack = frames[frame].stand_in; stack != 0; stack = stacks[stack].parent) visit(stacks[stack].frame);
+  }
 
   // Innermost first.
   [[nodiscard]] std::vector<FrameId> FramesOf(StackId stack) const {
     std::vector<FrameId> result;
-    for (; stack != 0; stack = stacks[stack].parent) result.push_back(stacks[stack].frame);
+    for (; stack != 0; stack = stacks[stack].parent) {
+      ForEachLineOf(stacks[stack].frame, [&result](FrameId frame) { result.push_back(frame); });
+    }
     return result;
   }
 };

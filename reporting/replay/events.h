@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "format/description.h"
 #include "format/trace_format.h"
 #include "reporting/model/time.h"
 #include "reporting/replay/definitions.h"
@@ -27,6 +28,7 @@ struct Block {
   format::Kind kind = format::Kind::kOwned;
   std::uint8_t marks = 0;  // format::kMark*
   bool grouped = false;    // blocks that a preamble summed, or one freed from among them (`index` is the group's)
+  format::Description description{};  // its layer and operator index the Definitions
 
   [[nodiscard]] format::Gauge gauge() const { return format::GaugeOf(kind); }
   [[nodiscard]] bool is_tensor() const { return gauge() == format::Gauge::kTensors; }
@@ -50,6 +52,7 @@ struct OomEvent {
   std::int64_t repeats = 1;
   bool in_gap = false;  // known only from a later preamble: the live blocks are not those of that moment
   format::Refusal refusal{};
+  format::Description tensor{};
 };
 
 // Each field may be -1.

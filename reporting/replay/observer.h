@@ -31,6 +31,9 @@ class Observer {
   virtual void OnCarry(ContextId /*context*/, Nanos /*age*/) {}
   // These bytes of the block are a parameter. A mapped block's ranges come again in each file.
   virtual void OnParameter(const Block& /*block*/, std::int64_t /*offset*/, std::int64_t /*size*/) {}
+  // More was learnt of the block. Of a mapped one, it is of the parameter at `offset`, and the block has not changed.
+  virtual void OnDescribed(const Block& /*block*/, std::int64_t /*offset*/,
+                           const format::Description& /*description*/) {}
   // Calls nest, and an end may come without its beginning after a gap.
   virtual void OnBackwardBegin(ContextId /*context*/) {}
   virtual void OnBackwardEnd() {}
@@ -66,6 +69,9 @@ class Broadcast final : public Observer {
   void OnCarry(ContextId context, Nanos age) override { MEMTRACE_TO_ALL(OnCarry(context, age)); }
   void OnParameter(const Block& block, std::int64_t offset, std::int64_t size) override {
     MEMTRACE_TO_ALL(OnParameter(block, offset, size));
+  }
+  void OnDescribed(const Block& block, std::int64_t offset, const format::Description& description) override {
+    MEMTRACE_TO_ALL(OnDescribed(block, offset, description));
   }
   void OnBackwardBegin(ContextId context) override { MEMTRACE_TO_ALL(OnBackwardBegin(context)); }
   void OnBackwardEnd() override { MEMTRACE_TO_ALL(OnBackwardEnd()); }

@@ -24,15 +24,27 @@ void RowPlayer::BeginFile(std::int64_t index, Nanos time) {
   clock_ = time;
 }
 
+template <format::Row kType>
+bool RowPlayer::CollectDescribed(const RawRow& raw) {
+  KeptRow& row = preamble_.rows.emplace_back();
+  std::copy_n(raw.numbers.begin(), format::LayoutOf(kType).required, row.numbers.begin());
+  row.description = definitions_.DescriptionIn(Fields<kType>(raw).Rest("description"));
+  return true;
+}
+
 bool RowPlayer::Collect(const RawRow& raw, const format::RowLayout& layout) {
   switch (layout.row) {
     case Row::kSaved:
     case Row::kParameter:
     case Row::kTotals:
-    case Row::kLive:
-    case Row::kLiveGroup:
-      std::copy_n(raw.numbers.begin(), layout.required, preamble_.rows.emplace_back().begin());
+      std::copy_n(raw.numbers.begin(), layout.required, preamble_.rows.emplace_back().numbers.begin());
       return true;
+    case Row::kLive:
+      return CollectDescribed<Row::kLive>(raw);
+    case Row::kLiveGroup:
+      return CollectDescribed<Row::kLiveGroup>(raw);
+    case Row::kDescribed:
+      return CollectDescribed<Row::kDescribed>(raw);
     case Row::kEarlierOom:
       preamble_.ooms.push_back(raw);
       return true;
@@ -61,7 +73,7 @@ bool RowPlayer::Collect(const RawRow& raw, const format::RowLayout& layout) {
   }
 }
 
-bool RowPlayer::LoadBlock(Fields<Row::kLive> row) {
+bool RowPlayer::LoadBlock(Fields<Row::kLive> row, const format::Description& description) {
   const ContextId context = definitions_.FindContext(row["context"]);
   const ContextId saved_at = definitions_.FindContext(row["saved_at"]);
   if (context == IdMap::kAbsent || saved_at == IdMap::kAbsent) return false;
@@ -71,11 +83,12 @@ bool RowPlayer::LoadBlock(Fields<Row::kLive> row) {
   block->marks = static_cast<std::uint8_t>(row["marks"]);
   block->saved_at = saved_at;
   block->key = row["key"];
+  block->description = description;
   blocks_.Add(*block, /*allocation=*/false);
   return true;
 }
 
-bool RowPlayer::LoadGroup(Fields<Row::kLiveGroup> row) {
+bool RowPlayer::LoadGroup(Fields<Row::kLiveGroup> row, const format::Description& description) {
   const ContextId context = definitions_.FindContext(row["context"]);
   if (context == IdMap::kAbsent || row["count"] < 1 || row["count"] > kMaxBytes) return false;
   Block* group = blocks_.Place(row["group"], /*group=*/true, row["bytes"], context);
@@ -84,6 +97,7 @@ bool RowPlayer::LoadGroup(Fields<Row::kLiveGroup> row) {
   group->youngest = Before(row["youngest_age"]);
   group->marks = static_cast<std::uint8_t>(row["marks"]);
   group->count = row["count"];
+  group->description = description;
   blocks_.Add(*group, /*allocation=*/false);
   return true;
 }
@@ -116,13 +130,16 @@ bool RowPlayer::ApplyPreamble() {
 
   // Totals come first, so that a peak keeps the time at which it was first reached.
   bool sound = true;
+  format::Description description;  // of the row that is being applied
   const auto each = [&]<Row kType>(const std::function<bool(Fields<kType>)>& apply) {
-    for (const auto& row : preamble.rows)
-      sound = sound && (static_cast<Row>(row[0]) != kType || apply(Fields<kType>(row.data())));
+    for (const KeptRow& row : preamble.rows) {
+      description = row.description;
+      sound = sound && (static_cast<Row>(row.numbers[0]) != kType || apply(Fields<kType>(row.numbers.data())));
+    }
   };
   each(std::function([&](Fields<Row::kTotals> row) { return AdoptTotals(row); }));
-  each(std::function([&](Fields<Row::kLive> row) { return !replace || LoadBlock(row); }));
-  each(std::function([&](Fields<Row::kLiveGroup> row) { return !replace || LoadGroup(row); }));
+  each(std::function([&](Fields<Row::kLive> row) { return !replace || LoadBlock(row, description); }));
+  each(std::function([&](Fields<Row::kLiveGroup> row) { return !replace || LoadGroup(row, description); }));
   observer_.OnPreamble({replace, gap ? &state_.gaps.back() : nullptr, preamble.memory});
   for (const RawRow& raw : preamble.ooms) {
     const Fields<Row::kEarlierOom> row(raw);
@@ -130,6 +147,7 @@ bool RowPlayer::ApplyPreamble() {
   }
   each(std::function([&](Fields<Row::kSaved> row) { return MarkSaved(row); }));
   each(std::function([&](Fields<Row::kParameter> row) { return MarkParameter(row); }));
+  each(std::function([&](Fields<Row::kDescribed> row) { return Describe(row, description); }));
   return sound;
 }
 

@@ -20,6 +20,7 @@ inline bool RowPlayer::PassTime(std::int64_t dt) {
   Block* block = blocks_.Place(row["slot"], /*group=*/false, row["size"], context);
   if (block == nullptr) return false;
   block->key = row.Number("key").value_or(0);
+  block->description = definitions_.DescriptionIn(row.Rest("description"));
   blocks_.Add(*block, /*allocation=*/true);
   ++state_.counts.events;
   ++state_.context_allocations[context];
@@ -75,6 +76,10 @@ bool RowPlayer::ApplyEvent(const RawRow& raw) {
       return MarkSaved(Fields<Row::kSaved>(raw));
     case Row::kParameter:
       return MarkParameter(Fields<Row::kParameter>(raw));
+    case Row::kDescribed: {
+      const Fields<Row::kDescribed> row(raw);
+      return Describe(row, definitions_.DescriptionIn(row.Rest("description")));
+    }
     case Row::kFreeFromGroup:
       return FreeFromGroup(Fields<Row::kFreeFromGroup>(raw));
     case Row::kCarry: {
@@ -178,6 +183,14 @@ bool RowPlayer::MarkParameter(Fields<Row::kParameter> row) {
   block->marks |= format::kMarkParameter;
   const std::int64_t offset = std::clamp<std::int64_t>(row["offset"], 0, block->size);
   observer_.OnParameter(*block, offset, std::clamp<std::int64_t>(row["size"], 0, block->size - offset));
+  return true;
+}
+
+bool RowPlayer::Describe(Fields<Row::kDescribed> row, const format::Description& description) {
+  Block* block = blocks_.FindSlot(row["slot"]);
+  if (block == nullptr) return true;
+  if (block->kind != format::Kind::kMapped) block->description = description;
+  observer_.OnDescribed(*block, row["offset"], description);
   return true;
 }
 

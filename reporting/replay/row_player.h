@@ -28,11 +28,15 @@ class RowPlayer {
  private:
   using Row = format::Row;
 
+  struct KeptRow {
+    std::array<std::int64_t, format::LayoutOf(Row::kLive).required> numbers{};
+    format::Description description;
+  };
   // A preamble takes effect only once it is whole.
   struct PendingPreamble {
     std::int64_t file_index = 0;
     Counts counts;
-    std::vector<std::array<std::int64_t, format::LayoutOf(Row::kLive).size>> rows;  // totals, blocks and marks
+    std::vector<KeptRow> rows;  // totals, blocks and marks
     std::vector<RawRow> ooms;
     std::vector<Region> regions;
     std::vector<EarlierMemory> memory;
@@ -59,7 +63,8 @@ class RowPlayer {
          .in_gap = occurred > 0,
          .refusal = {Measured(row.Number("driver_refused").value_or(-1)), OptionalBytes(row.Number("in_other_pools")),
                      OptionalBytes(row.Number("on_other_streams")), OptionalBytes(row.Number("waiting")),
-                     OptionalBytes(row.Number("unmapped"))}});
+                     OptionalBytes(row.Number("unmapped"))},
+         .tensor = definitions_.DescriptionIn(row.Rest("description"))});
   }
   static std::int64_t OptionalBytes(std::optional<std::int64_t> field) {
     return std::clamp<std::int64_t>(field.value_or(0), 0, kMaxBytes);
@@ -78,15 +83,18 @@ class RowPlayer {
   bool FreeFromGroup(Fields<Row::kFreeFromGroup> row);
   bool MarkSaved(Fields<Row::kSaved> row);
   bool MarkParameter(Fields<Row::kParameter> row);
+  bool Describe(Fields<Row::kDescribed> row, const format::Description& description);
   bool TellOom(OomEvent oom);
   std::vector<Region>::reverse_iterator FindRegion(std::int64_t id);
   bool AdoptTotals(Fields<Row::kTotals> row);
 
   // In preamble.cc.
   bool Collect(const RawRow& raw, const format::RowLayout& layout);
+  template <Row kType>
+  bool CollectDescribed(const RawRow& raw);
   bool ApplyPreamble();
-  bool LoadBlock(Fields<Row::kLive> row);
-  bool LoadGroup(Fields<Row::kLiveGroup> row);
+  bool LoadBlock(Fields<Row::kLive> row, const format::Description& description);
+  bool LoadGroup(Fields<Row::kLiveGroup> row, const format::Description& description);
 
   ProcessState& state_;
   Observer& observer_;

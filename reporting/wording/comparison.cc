@@ -123,6 +123,23 @@ std::string Describe(const Site& site) {
   return text;
 }
 
+std::string TensorChangeWords(const SiteChange& change) {
+  const auto blocks = [](const TensorUsage& tensor) {
+    return absl::StrCat(Counted(tensor.count, "block"), " of ", ShapeWords(tensor));
+  };
+  if (!change.old_tensor) return change.new_tensor ? blocks(*change.new_tensor) : "";
+  const TensorUsage& before = *change.old_tensor;
+  if (!change.new_tensor) return absl::StrCat("no longer ", blocks(before));
+  TensorUsage after = *change.new_tensor;
+  if (before.shape == after.shape && before.dtype == after.dtype)
+    return absl::StrCat(blocks(before), " became ", FormatCount(after.count));
+  if (before.shape == after.shape && before.count == after.count)
+    return absl::StrCat(ShapeWords(before), " became ", after.dtype);
+  if (before.dtype == after.dtype) after.dtype.clear();
+  return before.count == after.count ? absl::StrCat(ShapeWords(before), " became ", ShapeWords(after))
+                                     : absl::StrCat(blocks(before), " became ", blocks(after));
+}
+
 PeakTable TableOf(const Comparison& comparison) {
   std::vector<const PeakComparison*> peaks = MostUrgentFirst(comparison);
   PeakTable table{.left_out = peaks.size() - std::min(peaks.size(), kMostRows)};

@@ -25,6 +25,9 @@ std::string PlaceWords(const Comparison& comparison);
 // "train.py:41 in step, via modeling_gpt2.py:310".
 std::string Describe(const Site& site);
 
+// "[8, 512, 768] float32 became [8, 1024, 768]", or nothing if the shapes are not known.
+std::string TensorChangeWords(const SiteChange& change);
+
 struct PeakTable {
   std::vector<std::vector<std::string>> rows;  // the first holds the headings
   std::size_t left_out = 0;                    // rows that did not fit; those that need attention are kept

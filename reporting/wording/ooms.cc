@@ -53,8 +53,8 @@ std::string WhereToStart(const Oom& oom) {
 
 // "in the forward pass of step 3", or less where less is known.
 std::string PlaceInStep(const Oom& oom) {
-  constexpr std::array<const char*, kPhaseNames.size()> kParts = {"", "the input", "the forward pass",
-                                                                  "the backward pass", "the optimizer's update"};
+  constexpr std::array<const char*, kPhaseNames.size()> kParts = {
+      "", "the input", "the forward pass", "the backward pass", "the optimizer's update", "the evaluation"};
   if (!oom.live) return "";
   const std::string part = kParts[static_cast<std::size_t>(oom.live->phase)];
   const std::string step = oom.live->step ? absl::StrCat("step ", *oom.live->step) : "";
@@ -234,10 +234,13 @@ std::string ExplainPool(const CardOom& card) {
 
 std::string RequestSentence(const Oom& oom) {
   const std::string limit = oom.limit_bytes ? " of " + FormatBytes(*oom.limit_bytes) : "";
-  return absl::StrCat(oom.site.Label(), " asked for ", FormatBytes(oom.requested_bytes), " with ",
-                      FormatBytes(oom.live_bytes), " alive",
-                      oom.cause == format::OomCause::kLimit ? ", past MEMTRACE_LIMIT" + limit : "", ".",
-                      HoldersSentence(oom.holders, oom.holder_search));
+  const std::string tensor = oom.tensor.Label();
+  return absl::StrCat(
+      oom.site.Label(), " asked for ", FormatBytes(oom.requested_bytes), " with ", FormatBytes(oom.live_bytes),
+      " alive", oom.cause == format::OomCause::kLimit ? ", past MEMTRACE_LIMIT" + limit : "", ".",
+      tensor.empty() ? ""
+                     : absl::StrCat(" The request was ", ShapeWords(oom.tensor).empty() ? "" : "for ", tensor, "."),
+      HoldersSentence(oom.holders, oom.holder_search));
 }
 
 std::string Sentence(const Oom& oom, const std::string& who) {

@@ -1,5 +1,6 @@
 #include "shim/abi/torch.h"
 
+#include <algorithm>
 #include <atomic>
 
 namespace memtrace::shim::torch {
@@ -10,6 +11,7 @@ constexpr int kMostAttempts = 100;
 
 // One of kBaseSizes, or 0 until it is known.
 constinit std::atomic<std::size_t> base_size{0};
+constinit std::atomic<std::size_t> sizes_offset{0};  // from the start of a TensorImpl
 constinit std::atomic<int> attempts{0};
 void (*on_unknown_layout)() = nullptr;
 
@@ -18,6 +20,12 @@ bool IsStorageImpl(std::uintptr_t object) {
   const std::uintptr_t type = ReadWordIfMapped(virtual_table - sizeof(void*)).value_or(0);
   const std::uintptr_t name = ReadWordIfMapped(type + sizeof(void*)).value_or(0);
   return ReadWordIfMapped(name) && TypeNameOf(reinterpret_cast<const void*>(virtual_table)) == "N3c1011StorageImplE";
+}
+
+std::span<const std::int64_t> SizesAt(const char* member) {
+  const auto rank = Load<std::size_t>(member);
+  const char* sizes = member + sizeof rank;
+  return {rank <= kInlineRank ? reinterpret_cast<const std::int64_t*>(sizes) : Load<const std::int64_t*>(sizes), rank};
 }
 
 // Finds the offset at which this tensor points to a StorageImpl. One without a storage does not count as an attempt.
@@ -48,6 +56,30 @@ Storage* StorageOf(const void* tensor_impl) {
   }
   auto* storage_impl = Load<char*>(tensor_impl, offset);
   return storage_impl != nullptr ? reinterpret_cast<Storage*>(storage_impl + offset) : nullptr;
+}
+
+void LearnSizesOffset(const void* tensor_impl, std::span<const std::int64_t> sizes) {
+  if (sizes_offset.load(std::memory_order_relaxed) != 0 || sizes.empty() || sizes.size() > kInlineRank) return;
+  const std::size_t base = BaseSize(tensor_impl);
+  for (const std::size_t offset : kSizesOffsets) {
+    const char* member = static_cast<const char*>(tensor_impl) + base + offset;
+    if (base != 0 && Load<std::size_t>(member) == sizes.size() && std::ranges::equal(SizesAt(member), sizes)) {
+      sizes_offset = base + offset;
+    }
+  }
+}
+
+format::Shape ShapeOf(const void* tensor_impl) {
+  const std::size_t offset = sizes_offset.load(std::memory_order_relaxed);
+  if (offset == 0) return {};
+  const char* member = static_cast<const char*>(tensor_impl) + offset;
+  return {DtypeNumber(Load<std::uint16_t>(member, kDtypeAfterSizes)), SizesAt(member)};
+}
+
+const std::uint32_t* VersionOf(const void* tensor_impl) {
+  const std::size_t base = BaseSize(tensor_impl);
+  const char* counter = base != 0 ? Load<const char*>(tensor_impl, base + kVersionCounter) : nullptr;
+  return counter != nullptr ? reinterpret_cast<const std::uint32_t*>(counter + base) : nullptr;
 }
 
 }  // namespace memtrace::shim::torch

@@ -8,8 +8,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string_view>
 
+#include "format/description.h"
 #include "format/trace_format.h"
 #include "shim/base/system.h"
 
@@ -51,12 +53,10 @@ struct Storage {
 
 // TensorImpl's members, counted from the end of its base. Its sizes have moved with the size of the member before them.
 inline constexpr std::size_t kAutogradMeta = 8;
+inline constexpr std::size_t kVersionCounter = 24;
 inline constexpr std::array<std::size_t, 2> kSizesOffsets = {40, 48};
 inline constexpr std::size_t kInlineRank = 5;  // a longer shape is kept elsewhere
-inline constexpr std::size_t kCountAfterSizes = 96;
 inline constexpr std::size_t kDtypeAfterSizes = 104;
-// By ScalarType, up to bfloat16.
-inline constexpr std::array<std::uint8_t, 16> kElementSizes = {1, 1, 2, 4, 8, 2, 4, 8, 4, 8, 16, 1, 1, 1, 4, 2};
 
 // Where Python's tensor and storage objects point to C++'s. Older versions have a flag before the pointer.
 inline constexpr std::array<std::size_t, 2> kPayloadOffsets = {16, 24};
@@ -89,8 +89,26 @@ inline std::string_view TypeNameOf(const void* virtual_table) {
 // The storage of a TensorImpl. Null if it has none, or if its layout is not a known one.
 Storage* StorageOf(const void* tensor_impl);
 
+// The address of a tensor's storage, which is that of its block. 0 if it has none, or if `tensor_impl` is null.
+inline std::uintptr_t AddressOf(const void* tensor_impl) {
+  const Storage* storage = tensor_impl != nullptr ? StorageOf(tensor_impl) : nullptr;
+  return storage != nullptr ? reinterpret_cast<std::uintptr_t>(storage->pointer.data) : 0;
+}
+
 // One of kBaseSizes, or 0 while it is not known. It is learnt from `tensor_impl`, unless that is null.
 std::size_t BaseSize(const void* tensor_impl);
+
+// The trace's number for a c10::ScalarType.
+constexpr std::uint8_t DtypeNumber(std::uint64_t scalar_type) { return static_cast<std::uint8_t>(scalar_type + 1); }
+
+// Finds which of kSizesOffsets holds, from a new tensor that is known to have these sizes.
+void LearnSizesOffset(const void* tensor_impl, std::span<const std::int64_t> sizes);
+
+// Not known until LearnSizesOffset has succeeded, nor for a tensor with symbolic sizes.
+format::Shape ShapeOf(const void* tensor_impl);
+
+// The address of the counter of a tensor's changes in place, which is null for an inference tensor.
+const std::uint32_t* VersionOf(const void* tensor_impl);
 
 // `listener` is called once if StorageOf gives up on the layout. Set it before the first tensor.
 void OnUnknownLayout(void (*listener)());

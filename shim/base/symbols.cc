@@ -41,6 +41,24 @@ class SymbolTable {
     return hash_ != nullptr ? FindByElfHash(name) : Definition{};
   }
 
+  // Every definition is in one of the hash table's chains.
+  template <typename Visit>
+  void ForEach(std::string_view prefix, Visit visit) const {
+    if (symbols_ == nullptr || names_ == nullptr || gnu_hash_ == nullptr) return;
+    const std::uint32_t first_symbol = gnu_hash_[1];
+    const std::span buckets(gnu_hash_ + 4 + (std::size_t{gnu_hash_[2]} * 2), gnu_hash_[0]);
+    const std::uint32_t* chain = buckets.data() + buckets.size();
+    for (const std::uint32_t first : buckets) {
+      for (std::uint32_t index = first; index != 0 && index >= first_symbol; ++index) {
+        const char* name = names_ + symbols_[index].st_name;
+        if (symbols_[index].st_shndx != SHN_UNDEF && std::strncmp(name, prefix.data(), prefix.size()) == 0) {
+          visit(name, At(index));
+        }
+        if ((chain[index - first_symbol] & 1) != 0) break;
+      }
+    }
+  }
+
  private:
   Definition FindByGnuHash(const char* name) const {
     std::uint32_t hash = 5381;
@@ -138,6 +156,28 @@ void* FindSymbolIn(const dl_phdr_info& binary, const char* name) {
   dl_phdr_info copy = binary;
   SearchBinary(&copy, sizeof copy, &search);
   return search.found.address;
+}
+
+void ForEachSymbol(const void* address, std::string_view prefix, void* argument,
+                   void (*visit)(void* argument, const char* name, Definition definition)) {
+  struct Wanted {
+    std::uintptr_t base;
+    const Elf64_Dyn* dynamic;
+  } wanted{ModuleOf(address).base, nullptr};
+  dl_iterate_phdr(
+      [](dl_phdr_info* binary, std::size_t /*size*/, void* data) {
+        Wanted& search = *static_cast<Wanted*>(data);
+        for (const Elf64_Phdr& header : std::span(binary->dlpi_phdr, binary->dlpi_phnum)) {
+          if (binary->dlpi_addr != search.base || header.p_type != PT_DYNAMIC) continue;
+          search.dynamic = reinterpret_cast<const Elf64_Dyn*>(binary->dlpi_addr + header.p_vaddr);
+        }
+        return search.dynamic != nullptr ? 1 : 0;
+      },
+      &wanted);
+  if (wanted.dynamic == nullptr) return;
+  SymbolTable(wanted.base, wanted.dynamic).ForEach(prefix, [&](const char* name, Definition definition) {
+    visit(argument, name, definition);
+  });
 }
 
 bool IsSecondCopy() {

@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <string_view>
 
 // Marks a definition that the library exports. It must also match shim/exports.map.
 #define MEMTRACE_EXPORT [[gnu::visibility("default")]]
@@ -34,6 +35,11 @@ void* FindNextSymbol(const char* name);
 
 // The definition in one binary, for a callback of dl_iterate_phdr.
 void* FindSymbolIn(const dl_phdr_info& binary, const char* name);
+
+// Calls `visit(argument, name, definition)` for each symbol that starts with `prefix`, in the binary that holds
+// `address`. The names last while the binary stays loaded.
+void ForEachSymbol(const void* address, std::string_view prefix, void* argument,
+                   void (*visit)(void* argument, const char* name, Definition definition));
 
 // Whether another copy of memtrace was loaded before this one.
 bool IsSecondCopy();

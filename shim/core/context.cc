@@ -3,6 +3,7 @@
 #include "shim/abi/torch.h"
 #include "shim/base/modules.h"
 #include "shim/base/own_stack.h"
+#include "shim/core/record_looks.h"
 
 namespace memtrace::shim {
 
@@ -22,24 +23,23 @@ void CaptureNative(const Section& section, bool walked, NativeStack& stack) {
     stack = tracer->walked;
     return;
   }
-  section.Unlocked([&stack] {
-    const std::uintptr_t top = Unwind(stack);
-    // A thread that switches stacks has several tops.
-    const bool same_stack = this_thread.stack_top - top < kLargestStack;
-    if (!same_stack) this_thread.stack_top = top;
-  });
-  tracer->unwind_cache.Learn(stack);
+  UnwindAndLearn(section, stack);
 }
 
 Context BuildContext(const Section& section, const ContextRequest& request) {
   Catalog& catalog = section.recorder().catalog();
   const RunningNode& node = this_thread.node;
+  StackBuilder& stacks = tracer->stacks;
+  const Id stack = stacks.BuildPython(tracer->python, catalog, node.backward_stack);
+  if (!stacks.frames_without_lines().empty()) AskForLook(Look::kLines);
+  const bool reads_gradient = stacks.IsOnLineOf(tracer->python, this_thread.gradient_read);
   return {.device = request.device,
           .kind = request.kind,
-          .flags = request.flags,
-          .stack = tracer->stacks.BuildPython(tracer->python, catalog, node.backward_stack),
+          .flags = static_cast<std::uint8_t>(request.flags | (reads_gradient ? format::kContextReadsGradient : 0)),
+          .stack = stack,
           .origin = node.origin,
-          .node = node.type != nullptr ? catalog.InternText(torch::TypeNameOf(node.type)) : 0};
+          .node = node.type != nullptr ? catalog.InternText(torch::TypeNameOf(node.type)) : 0,
+          .surroundings = stacks.surroundings()};
 }
 
 Id Intern(const Section& section, const Context& context) {
@@ -65,6 +65,16 @@ Context BuildWithNative(const Section& section, const ContextRequest& request, c
 Digest WithNative(Digest key, const NativeStack& stack) { return key.Add(stack.digest.low).Add(stack.digest.high); }
 
 }  // namespace
+
+void UnwindAndLearn(const Section& section, NativeStack& stack) {
+  section.Unlocked([&stack] {
+    const std::uintptr_t top = Unwind(stack);
+    // A thread that switches stacks has several tops.
+    const bool same_stack = this_thread.stack_top - top < kLargestStack;
+    if (!same_stack) this_thread.stack_top = top;
+  });
+  tracer->unwind_cache.Learn(stack);
+}
 
 [[gnu::noinline]] Id ContextWithNative(const Section& section, ContextRequest request, Digest key) {
   const bool walked = Walk(CallerRegisters());

@@ -26,6 +26,9 @@ struct ContextRequest {
 // Taking a C++ stack can release the lock for a while.
 Id CurrentContext(const Section& section, ContextRequest request);
 
+// Unwinds the calling thread without the lock, and teaches the cache its steps. Call it on the library's own stack.
+void UnwindAndLearn(const Section& section, NativeStack& stack);
+
 // The rest of this file is CurrentContext's body and what that needs, so that an allocation can have it inline.
 
 // From this size on, `auto` takes a C++ stack once for each Python stack and power of two.

@@ -12,6 +12,8 @@
 #include "shim/base/notice.h"
 #include "shim/base/own_stack.h"
 #include "shim/core/growth.h"
+#include "shim/core/layers.h"
+#include "shim/core/record_looks.h"
 #include "shim/process/messages.h"
 #include "shim/process/retire.h"
 #include "shim/process/role.h"
@@ -67,6 +69,7 @@ void AfterForkInChild() {
   tracer->sampler.AfterFork();
   tracer->progress = {};
   *growth = {};
+  ForgetWhatIsUnnamed();
   wanted_looks &= static_cast<std::uint32_t>(Look::kSetUp);
   // Another thread may have held the loader's lock, which nobody will release now.
   if (!alone_at_fork && std::exchange(tracer->can_unwind, false)) unwinder_lost_in_fork = true;

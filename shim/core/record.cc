@@ -3,6 +3,7 @@
 #include "shim/base/notice.h"
 #include "shim/base/own_stack.h"
 #include "shim/core/context.h"
+#include "shim/core/description.h"
 #include "shim/core/growth.h"
 #include "shim/core/lifecycle.h"
 #include "shim/core/tracer.h"
@@ -35,9 +36,11 @@ template <typename Admit>
   const NativeNeed native = info.kind == Kind::kForeign ? NativeNeed::kAlways : NativeNeed::kBlock;
   const Id context = CurrentContextInline(section, {info.device, info.kind, flags, native, info.size});
   section.recorder().catalog().Prefetch(context);
+  const Description description =
+      info.kind == Kind::kOwned ? DescribeNewBlock(section, context, info.device) : Description{};
   if (!admit(section)) return false;
   StartTrace(section, context);
-  section.recorder().Alloc(section.thread(), context, info, identity);
+  section.recorder().Alloc(section.thread(), context, info, identity, description);
   NoteAllocation(section, context, info);
   if (section.recorder().last_time() >= tracer->progress.next_sample) [[unlikely]] {
     SampleMemory(section, Sampling::kWhatIsDue);
@@ -185,6 +188,7 @@ void RecordOom(const Oom& reported) {
   Recorder& recorder = section.recorder();
   const Id context = recorder.catalog().InternPlaced(
       CurrentContext(section, {.device = oom.device, .native = NativeNeed::kAlways}), oom.placement);
+  oom.tensor = DescribeNewBlock(section, context, oom.device);
   StartTrace(section, context);
   SampleMemory(section, Sampling::kWhatIsDue);
   recorder.OutOfMemory(section.thread(), context, oom);

@@ -4,7 +4,9 @@
 
 #include "shim/abi/torch.h"
 #include "shim/core/context.h"
+#include "shim/core/description.h"
 #include "shim/core/growth.h"
+#include "shim/core/layers.h"
 #include "shim/core/lifecycle.h"
 #include "shim/core/ties.h"
 
@@ -18,6 +20,7 @@ namespace {
 using graph_internal::graph;
 
 MEMTRACE_SYMBOL Symbol<std::uint64_t()> current_torch_thread("_ZN2at14RecordFunction15currentThreadIdEv");
+MEMTRACE_SYMBOL Symbol<bool(const void*)> requires_grad("_ZNK3c1010TensorImpl13requires_gradEv");
 
 // The latest nodes, in a ring. In a larger graph the oldest lose their forward line.
 class NodeRing {
@@ -25,12 +28,13 @@ class NodeRing {
   struct Entry {
     std::uint32_t tag;
     Id context;
+    Id layer;
     std::uint64_t time;
   };
 
-  void Add(NodeName name, Id context, std::uint64_t time) {
+  void Add(NodeName name, Id context, Id layer, std::uint64_t time) {
     if (entries_.empty() && !entries_.Resize(kSize)) return;
-    entries_[Place(name) % kSize] = {Tag(name), context, time};
+    entries_[Place(name) % kSize] = {Tag(name), context, layer, time};
   }
 
   const Entry* Find(NodeName name) const {
@@ -69,12 +73,13 @@ struct Graphs {
 };
 constinit Immortal<Graphs> graphs;
 
-RunningNode DescribeNode(const void* task, const void* type, NodeName name) {
-  RunningNode running{.type = type, .backward_stack = this_thread.node.backward_stack};
+RunningNode DescribeNode(const void* task, const void* type, NodeName name, Id layer) {
+  RunningNode running{.type = type, .backward_stack = this_thread.node.backward_stack, .layer = layer};
   const Section section;
   if (!section) return running;
   if (const NodeRing::Entry* made = graphs->nodes.Find(name)) {
     running.origin = section.recorder().catalog().ContextOf(made->context).stack;
+    running.layer = made->layer;
   }
   // A thread that waits inside a nested backward() has that call among its own frames.
   if (graph.own_task == nullptr) {
@@ -82,16 +87,6 @@ RunningNode DescribeNode(const void* task, const void* type, NodeName name) {
     running.backward_stack = caller != graphs->tasks.end() ? caller->stack : 0;
   }
   return running;
-}
-
-// Calls `use(recorder, address, size)` under the lock.
-template <typename Use>
-void WithStorage(const void* tensor_impl, Use use) {
-  const torch::Storage* storage = torch::StorageOf(tensor_impl);
-  if (storage == nullptr || storage->pointer.data == nullptr) return;
-  if (const Section section; section) {
-    use(section.recorder(), reinterpret_cast<std::uintptr_t>(storage->pointer.data), storage->size);
-  }
 }
 
 }  // namespace
@@ -104,7 +99,8 @@ void WithStorage(const void* tensor_impl, Use use) {
   const Id context = CurrentContext(section, {});
   graph.carry_before = 0;
   if (context == 0 || (context >= graphs->visits.size() && !graphs->visits.Resize(context + 1))) return;
-  graphs->nodes.Add({graph.torch_thread, sequence}, context, section.recorder().last_time());
+  graphs->nodes.Add({graph.torch_thread, sequence}, context, CurrentLayer(section, context),
+                    section.recorder().last_time());
   Visits& visits = graphs->visits[context];
   if (visits.thread != graph.torch_thread) visits = {graph.torch_thread, 0, 0};
   if (context != graph.last_context) visits.end_of_previous = visits.end_of_latest;
@@ -125,41 +121,16 @@ void graph_internal::RecordCarry(NodeName input) {
   }
 }
 
-[[gnu::hot]] void RecordSaved(const void* tensor_impl, const void* stored) {
-  WithStorage(tensor_impl, [stored](Recorder& recorder, std::uintptr_t address, std::uint64_t /*size*/) {
-    Block* block = recorder.FindStorage(address);
-    if (block == nullptr) return;
-    recorder.MarkSaved(*block, graph.last_context);
-    ties->TieToNode(recorder.ledger(), *block, graph.last_node, /*packed=*/torch::StorageOf(stored) == nullptr);
-  });
-}
-
-void RecordParameter(const void* tensor_impl) {
-  WithStorage(tensor_impl, [](Recorder& recorder, std::uintptr_t address, std::uint64_t size) {
-    recorder.MarkParameter(address, size);
-  });
-}
-
-void RecordLeaf(const void* tensor_impl) {
-  if (this_thread.node.type != nullptr) return;
-  WithStorage(tensor_impl, [](Recorder& recorder, std::uintptr_t address, std::uint64_t size) {
-    recorder.MarkParameter(address, size);
-    if (const Block* block = recorder.FindStorage(address)) {
-      ties->TieToNode(recorder.ledger(), *block, graph.last_node, /*packed=*/false);
-    }
-  });
-}
-
 // The cache keeps the source too, through the cast's `grad_fn`.
 void RecordCast(const void* source_impl, const void* cast_impl, bool cached) {
   ties->autocast_was_used.store(true, std::memory_order_relaxed);
   if (!cached) return;
+  const Section section;
+  if (!section) return;
   for (const void* tensor_impl : {source_impl, cast_impl}) {
-    WithStorage(tensor_impl, [](Recorder& recorder, std::uintptr_t address, std::uint64_t /*size*/) {
-      const Block* block = recorder.FindStorage(address);
-      BlockTies* tied = block != nullptr ? ties->Of(recorder.ledger(), *block) : nullptr;
-      if (tied != nullptr) tied->cached_until = ties->cache_clearings + 1;
-    });
+    const Block* block = section.recorder().FindStorage(torch::AddressOf(tensor_impl));
+    BlockTies* tied = block != nullptr ? ties->Of(section.recorder().ledger(), *block) : nullptr;
+    if (tied != nullptr) tied->cached_until = ties->cache_clearings + 1;
   }
 }
 
@@ -167,26 +138,28 @@ void RecordCastsCleared() {
   if (const Section section; section) ++ties->cache_clearings;
 }
 
-bool IsParameter(const void* tensor_impl) {
-  bool is_parameter = false;
-  WithStorage(tensor_impl, [&is_parameter](Recorder& recorder, std::uintptr_t address, std::uint64_t /*size*/) {
-    is_parameter = recorder.IsParameter(address);
-  });
-  return is_parameter;
-}
-
-bool IsMakingParameter() {
+[[gnu::hot]] void RecordSaved(const void* tensor_impl, const void* stored, bool is_output) {
+  const std::uintptr_t address = torch::AddressOf(tensor_impl);
   const Section section;
-  const Id context = section ? CurrentContext(section, {}) : 0;
-  if (context == 0) return false;
-  const Catalog& catalog = section.recorder().catalog();
-  const Id stack = catalog.ContextOf(context).stack;
-  return stack != 0 &&
-         catalog.PathOf(catalog.FrameOf(catalog.InnermostFrame(stack)).place).ends_with("/nn/parameter.py");
+  Block* block = section ? section.recorder().FindStorage(address) : nullptr;
+  if (block == nullptr) return;
+  ties->TieToNode(section.recorder().ledger(), *block, graph.last_node, /*packed=*/torch::StorageOf(stored) == nullptr);
+  if ((block->marks & format::kMarkSaved) != 0) return;
+  if (block->kind != Kind::kMapped && block->marks == 0 &&
+      (block->description.layer == 0 || !block->description.shape.known())) {
+    Description description = WithShapeOf(tensor_impl, block->description);
+    const auto needs_gradient = requires_grad.IfResolved();
+    if (description.layer == 0 && description.use == format::Use::kUnknown && !is_output && needs_gradient != nullptr &&
+        !needs_gradient(tensor_impl)) {
+      description.use = format::Use::kConstant;
+    }
+    section.recorder().Describe(*block, description);
+  }
+  section.recorder().MarkSaved(*block, graph.last_context);
 }
 
-[[gnu::hot]] NodeRun::NodeRun(const void* task, const void* type, NodeName name)
-    : running_(this_thread.node, DescribeNode(task, type, name)) {}
+[[gnu::hot]] NodeRun::NodeRun(const void* task, const void* type, NodeName name, std::uint32_t layer)
+    : running_(this_thread.node, DescribeNode(task, type, name, layer)) {}
 
 BackwardCall::BackwardCall(const void* task) : own_task_(graph.own_task, task) {
   graph.last_context = 0;

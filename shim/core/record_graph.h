@@ -17,32 +17,38 @@ struct NodeName {
 // The calling thread has made a node.
 void RecordNode(std::uint64_t sequence);
 
-// Each of these marks the block behind a TensorImpl, if it is a known one.
-// `stored` is the TensorImpl that the node took, which has no storage if a saved-tensor hook took the tensor instead.
-void RecordSaved(const void* tensor_impl, const void* stored);
-void RecordParameter(const void* tensor_impl);
-// A leaf that requires a gradient is a parameter, except in backward: checkpointing makes leaves of activations there.
-void RecordLeaf(const void* tensor_impl);
+// A node has saved one of its inputs or outputs. `stored` is the TensorImpl that the node took, which has no storage if
+// a saved-tensor hook took the tensor instead.
+void RecordSaved(const void* tensor_impl, const void* stored, bool is_output);
 
 // Autocast has cast a tensor, and may have put the cast in its cache.
 void RecordCast(const void* source_impl, const void* cast_impl, bool cached);
 void RecordCastsCleared();
 
+// The rest of this group is in record_parameters.cc.
+// A tensor's requires_grad was set. In nn.Parameter's own code, that makes it a parameter.
+void RecordRequiresGrad(const void* tensor_impl);
 bool IsParameter(const void* tensor_impl);
-// Whether the calling thread is in nn.Parameter's own code.
-bool IsMakingParameter();
+// A parameter has been given other storage.
+void RecordMovedParameter(const void* tensor_impl);
+// A leaf that requires a gradient is an input of the newest node, and `accumulator` is the node that will get that.
+void RecordLeaf(const void* tensor_impl, const void* accumulator);
+// The accumulator is about to get its gradient. Returns the layer of its parameter, which the gradient goes to.
+std::uint32_t RecordAccumulation(const void* accumulator, const void* gradient_impl);
 
 // The autograd node that a thread is running.
 struct RunningNode {
   const void* type = nullptr;        // its virtual table
   std::uint32_t origin = 0;          // the stack that made it
   std::uint32_t backward_stack = 0;  // of the backward() call, if that was on another thread
+  std::uint32_t layer = 0;           // the module that made it
 };
 
-// Lasts while the engine runs one node of `task`. `type` is the node's virtual table.
+// Lasts while the engine runs one node of `task`. `type` is the node's virtual table. `layer` is for a node
+// that no line made.
 class NodeRun {
  public:
-  NodeRun(const void* task, const void* type, NodeName name);
+  NodeRun(const void* task, const void* type, NodeName name, std::uint32_t layer = 0);
 
  private:
   Scoped<RunningNode> running_;

@@ -11,6 +11,7 @@
 #include "shim/process/identity.h"
 #include "shim/process/memory_sampler.h"
 #include "shim/process/requests.h"
+#include "shim/stacks/operators.h"
 #include "shim/stacks/python.h"
 #include "shim/stacks/stack_builder.h"
 #include "shim/stacks/unwinder.h"
@@ -25,6 +26,7 @@ struct ThreadState {
   std::uint32_t id = 0;
   int* errno_address = nullptr;
   RunningNode node;
+  PythonFrame gradient_read{};  // where it last read a tensor's `grad`
   std::uintptr_t stack_top = 0;
 };
 extern constinit thread_local ThreadState this_thread;
@@ -59,6 +61,7 @@ struct Tracer {
   StackBuilder stacks;
   Recorder recorder;
   UnwindCache unwind_cache;
+  Operators operators;
   NativeStack walked{};  // the cache's latest result, which is too large for the program's stack
   FlatMap<std::uint64_t, std::uint64_t> borrowers;  // how many storages wrap each address
   FlatMap<std::uint64_t, OpenMapping> mappings;     // by owner

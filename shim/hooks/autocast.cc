@@ -1,9 +1,11 @@
-// Hooks on autocast's cache, which keeps casts that no Python object shows.
+// Hooks on autocast, which copies weights, and whose cache keeps casts that no Python object shows.
 #include <cstdint>
 
 #include "shim/abi/torch.h"
+#include "shim/base/scoped.h"
 #include "shim/base/symbols.h"
 #include "shim/core/record_graph.h"
+#include "shim/core/record_tensors.h"
 
 #define CACHED_CAST "_ZN2at8autocast11cached_castEN3c1010ScalarTypeERKNS_6TensorENS1_10DeviceTypeE"
 #define CLEAR_CACHE "_ZN2at8autocast11clear_cacheEv"
@@ -24,6 +26,7 @@ MEMTRACE_EXPORT Cast CachedCast asm(CACHED_CAST);
 MEMTRACE_EXPORT void ClearCache() asm(CLEAR_CACHE);
 
 Handle CachedCast(Handle result, std::int8_t type, Handle tensor, torch::DeviceType device) {
+  const Scoped source(making.cast, *tensor);
   real_cached_cast(result, type, tensor, device);
   // A new tensor that the cache did not take has no other owner than the result.
   if (*result != *tensor) RecordCast(*tensor, *result, Load<std::uint32_t>(*result, torch::kReferenceCount) > 1);

@@ -62,7 +62,7 @@ MEMTRACE_EXPORT Execute ExecuteIntrusive asm(EXECUTE_INTRUSIVE);
   if (*edge == nullptr) return edge;
   const NodeName input = NameOf(*edge);
   if (input.sequence == torch::kAccumulateGradSequence) {
-    RecordLeaf(*tensor);
+    RecordLeaf(*tensor, *edge);
   } else {
     RecordNodeInput(input);
   }
@@ -71,16 +71,22 @@ MEMTRACE_EXPORT Execute ExecuteIntrusive asm(EXECUTE_INTRUSIVE);
 
 [[gnu::hot]] void SaveComplete(void* saved, Handle tensor, bool is_output, bool is_inplace_on_view) {
   real_save_complete(saved, tensor, is_output, is_inplace_on_view);
-  RecordSaved(*tensor, Load<const void*>(saved));
+  RecordSaved(*tensor, Load<const void*>(saved), is_output);
 }
 
 [[gnu::hot]] void SaveBase(void* saved, Handle tensor, bool is_output, bool is_inplace_on_view) {
   real_save_base(saved, tensor, is_output, is_inplace_on_view);
-  RecordSaved(*tensor, Load<const void*>(saved));
+  RecordSaved(*tensor, Load<const void*>(saved), is_output);
 }
 
 [[gnu::hot]] void EvaluateNode(void* engine, Handle task, void* node, void* inputs, void* queue) {
-  const NodeRun run(*task, Load<const void*>(node), NameOf(node));
+  const NodeName name = NameOf(node);
+  std::uint32_t layer = 0;
+  // The inputs start with a vector of tensors.
+  if (name.sequence == torch::kAccumulateGradSequence && Load<Handle>(inputs) != Load<Handle>(inputs, sizeof(Handle))) {
+    layer = RecordAccumulation(node, *Load<Handle>(inputs));
+  }
+  const NodeRun run(*task, Load<const void*>(node), name, layer);
   real_evaluate(engine, task, node, inputs, queue);
 }
 

@@ -19,14 +19,14 @@ MEMTRACE_EXPORT void SetData(void* const*, void* const*) asm(SET_DATA);
 // nn.Parameter calls this also for frozen weights, which autograd never sees.
 void SetRequiresGrad(void* tensor_impl, bool required) {
   real_set_requires_grad(tensor_impl, required);
-  if (IsMakingParameter()) RecordParameter(tensor_impl);
+  RecordRequiresGrad(tensor_impl);
 }
 
 // `parameter.data = ...`, which is how Module.to moves weights.
 void SetData(void* const* tensor, void* const* data) {
   const bool was_parameter = IsParameter(*tensor);
   real_set_data(tensor, data);
-  if (was_parameter) RecordParameter(*tensor);
+  if (was_parameter) RecordMovedParameter(*tensor);
 }
 
 }  // namespace memtrace::shim

@@ -5,12 +5,18 @@
 #include "shim/objects/at_exit.h"
 #include "shim/objects/collector.h"
 #include "shim/objects/holders.h"
+#include "shim/objects/layers.h"
+#include "shim/objects/missing_lines.h"
 #include "shim/objects/tensors.h"
 
 namespace memtrace::shim {
 namespace {
 
-void TakeLooks(const SafePoint& point) { LookForHolders(point); }
+void TakeLooks(const SafePoint& point) {
+  if (point.Wants(Look::kLayers) || point.Wants(Look::kOom) || point.Wants(Look::kExit)) NameLayers();
+  if (point.Wants(Look::kLines)) FindMissingLines();
+  LookForHolders(point);
+}
 
 void AtExit() {
   AskForLook(Look::kExit);

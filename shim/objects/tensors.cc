@@ -49,10 +49,7 @@ const void* TensorImplOf(Object object) {
   return IsTensor(object) ? Load<const void*>(object, payload_offset) : nullptr;
 }
 
-std::uintptr_t StorageAddressOf(const void* tensor_impl) {
-  const torch::Storage* storage = tensor_impl != nullptr ? torch::StorageOf(tensor_impl) : nullptr;
-  return storage != nullptr ? reinterpret_cast<std::uintptr_t>(storage->pointer.data) : 0;
-}
+std::uintptr_t StorageAddressOf(const void* tensor_impl) { return torch::AddressOf(tensor_impl); }
 
 std::uintptr_t AddressOfStorageObject(Object storage) {
   const std::size_t base = torch::BaseSize(nullptr);
@@ -73,23 +70,6 @@ std::uintptr_t GradFnOf(const void* tensor_impl) {
   return member != nullptr ? Load<std::uintptr_t>(member, sizeof(void*)) : 0;
 }
 
-std::uint64_t ElementBytesOf(const void* tensor_impl) {
-  const std::size_t base = torch::BaseSize(tensor_impl);
-  if (base == 0) return 0;
-  // The count of elements comes after a member whose size differs between versions. The right place is the one that
-  // holds the product of the sizes.
-  for (const std::size_t sizes : torch::kSizesOffsets) {
-    const char* shape = static_cast<const char*>(tensor_impl) + base + sizes;
-    const auto rank = Load<std::size_t>(shape);
-    if (rank > torch::kInlineRank) continue;
-    std::uint64_t product = 1;
-    for (std::size_t i = 1; i <= rank; ++i) product *= Load<std::uint64_t>(shape, i * sizeof(std::uint64_t));
-    const auto type = Load<std::uint16_t>(shape, torch::kDtypeAfterSizes);
-    if (product == Load<std::uint64_t>(shape, torch::kCountAfterSizes) && type < torch::kElementSizes.size()) {
-      return product * torch::kElementSizes[type];
-    }
-  }
-  return 0;
-}
+std::uint64_t ElementBytesOf(const void* tensor_impl) { return torch::ShapeOf(tensor_impl).Bytes(); }
 
 }  // namespace memtrace::shim

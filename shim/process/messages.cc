@@ -23,7 +23,11 @@ format::SourceOrigin OriginOf(const Catalog& catalog, Id frame, const Identity& 
 
 Site SiteOf(const Catalog& catalog, Id innermost, const Identity& identity) {
   Id via = 0;
-  for (Id stack = innermost; stack != 0; stack = catalog.ParentOf(stack)) {
+  for (Id stack = innermost, outside = 0; stack != 0 || outside != 0; stack = catalog.ParentOf(stack)) {
+    if (stack == 0) stack = std::exchange(outside, 0);
+    if (const Id stand_in = catalog.FrameOf(catalog.InnermostFrame(stack)).stand_in; stand_in != 0 && outside == 0) {
+      outside = catalog.ParentOf(std::exchange(stack, stand_in));
+    }
     const Id frame = catalog.InnermostFrame(stack);
     const format::Ownership ownership = OriginOf(catalog, frame, identity).ownership;
     if (ownership == format::Ownership::kOwn) return {frame, via};
@@ -52,6 +56,33 @@ Text<512> NameAndSourceOf(const Catalog& catalog, Site site, const Identity& ide
   return text;
 }
 
+// "blocks.3.mlp", or nothing for an outermost module and one that has no name yet.
+Text<256> LayerPath(const Catalog& catalog, Id layer) {
+  constexpr int kDeepest = 32;
+  Text<256> path;
+  for (int depth = 0; layer != 0 && depth < kDeepest; ++depth) {
+    const Layer& known = catalog.LayerOf(layer);
+    if (known.parent != 0) path = Text<256>::Of(catalog.TextOf(known.name), path.empty() ? "" : ".", path);
+    layer = known.named ? known.parent : known.caller;
+  }
+  return path;
+}
+
+// "[8, 512] float32 from aten::addmm in blocks.3.mlp", or as much of that as is known.
+Text<384> TensorWords(const Catalog& catalog, const Description& tensor) {
+  Text<384> text;
+  if (tensor.shape.known()) {
+    text.Add('[');
+    tensor.shape.ForEachSize([&text](std::uint64_t size) { text.Add(text.view().size() > 1 ? ", " : "", size); });
+    text.Add("] ", format::DtypeOf(tensor.shape.dtype()).name);
+  }
+  if (tensor.use == format::Use::kScratch) text.Add("scratch");
+  if (tensor.op != 0) text.Add(text.empty() ? "" : " ", "from ", catalog.OperatorName(tensor.op));
+  const Text<256> path = LayerPath(catalog, tensor.layer);
+  if (!path.empty()) text.Add(text.empty() ? "" : " ", "in ", Printable{path.view()});
+  return text;
+}
+
 Text<16> DeviceName(int device) {
   return device == format::kCpuDevice ? Text<16>::Of("cpu") : Text<16>::Of("cuda:", device);
 }
@@ -65,6 +96,7 @@ struct Holder {
   Site site;
   std::uint64_t bytes;
   std::uint64_t count;
+  const Block* largest;
 };
 
 PageVector<Holder> LargestHolders(Recorder& recorder, int device, const Identity& identity) {
@@ -77,12 +109,14 @@ PageVector<Holder> LargestHolders(Recorder& recorder, int device, const Identity
     if (index == nullptr) {
       const Site site = SiteOf(recorder.catalog(), recorder.catalog().ContextOf(block.context).stack, identity);
       index = by_site.Find(site.key());
-      if (index == nullptr && holders.Push({site, 0, 0})) index = by_site.Insert(site.key(), holders.size() - 1);
+      if (index == nullptr && holders.Push({site, 0, 0, &block}))
+        index = by_site.Insert(site.key(), holders.size() - 1);
       if (index == nullptr) return;
       by_context.Insert(block.context, *index);
     }
     holders[*index].bytes += block.size;
     ++holders[*index].count;
+    if (block.size > holders[*index].largest->size) holders[*index].largest = &block;
   });
   std::ranges::sort(holders, std::ranges::greater(), &Holder::bytes);
   holders.Truncate(std::min(holders.size(), kHoldersShown));
@@ -114,6 +148,9 @@ Message DescribeOom(Recorder& recorder, Id context, const Oom& oom, const Identi
            oom.cause == format::OomCause::kLimit ? " (MEMTRACE_LIMIT)" : "", ": ", Bytes{oom.requested},
            " requested at ",
            NameAndSourceOf(catalog, SiteOf(catalog, catalog.ContextOf(context).stack, identity), identity), '\n');
+  if (const Text<384> tensor = TensorWords(catalog, oom.tensor); !tensor.empty()) {
+    text.Add("memtrace: the request was for ", tensor, '\n');
+  }
   text.Add("memtrace: tensors hold ", Bytes{recorder.ledger().TotalsOf(oom.device, Gauge::kTensors).live},
            holders.empty() ? ".\n" : "; the largest holders:\n");
   for (const Holder& holder : holders) {
@@ -121,6 +158,9 @@ Message DescribeOom(Recorder& recorder, Id context, const Oom& oom, const Identi
     text.Add("memtrace: ", Repeated{' ', 12 - std::min<std::size_t>(size.view().size(), 12)}, size, " in ",
              holder.count, holder.count == 1 ? " block   " : " blocks  ",
              NameAndSourceOf(catalog, holder.site, identity), '\n');
+    if (const Text<384> tensor = TensorWords(catalog, holder.largest->description); !tensor.empty()) {
+      text.Add("memtrace: ", Repeated{' ', 16}, holder.count == 1 ? "" : "the largest is ", tensor, '\n');
+    }
   }
   text.Add(oom.explanation);
   if (last_shown) text.Add("memtrace: more such errors in the next minute go to the trace only.\n");

@@ -9,7 +9,7 @@
 
 namespace memtrace::shim {
 
-using Message = Text<4096>;
+using Message = Text<8192>;
 
 // "file:line" of the innermost frame of the user's own code, and after "via" that of the library which it called.
 // A path below the working folder is made relative.

@@ -17,6 +17,18 @@ void DeallocCode(void* code) {
   real_code_dealloc(code);
 }
 
+constinit Dealloc real_object_dealloc = nullptr;
+constinit Listener object_death_listener = nullptr;
+
+[[gnu::hot]] void DeallocObject(void* object) {
+  object_death_listener(object);
+  real_object_dealloc(object);
+}
+
+std::atomic_ref<Dealloc> DeallocOf(char* type) {
+  return std::atomic_ref(*reinterpret_cast<Dealloc*>(type + kTypeDealloc));
+}
+
 template <typename Function>
 Function* FindFunction(const char* name) {
   return reinterpret_cast<Function*>(FindSymbol(name).address);
@@ -45,30 +57,54 @@ void Python::Attach(void (*on_code_death)(const void* code)) {
   }
   layout_ = *layout;
   code_death_listener = on_code_death;
-  const std::atomic_ref dealloc(*reinterpret_cast<Dealloc*>(code_type + kTypeDealloc));
-  real_code_dealloc = dealloc.load();
-  dealloc.store(DeallocCode);
+  real_code_dealloc = DeallocOf(code_type).load();
+  DeallocOf(code_type).store(DeallocCode);
+  object_type_ = static_cast<char*>(FindSymbol("PyBaseObject_Type").address);
   thread_state_ = FindFunction<const void*()>("PyGILState_GetThisThreadState");
 }
 
+void Python::WatchInstances(void (*listener)(const void* object)) const {
+  if (object_type_ == nullptr || real_object_dealloc != nullptr) return;
+  object_death_listener = listener;
+  real_object_dealloc = DeallocOf(object_type_).load();
+  DeallocOf(object_type_).store(DeallocObject);
+}
+
+// A class written in Python ends by calling the function of its first base that has another one.
+bool Python::IsWatched(const void* type) const {
+  const auto own = Load<Dealloc>(type, kTypeDealloc);
+  while (type != nullptr && Load<Dealloc>(type, kTypeDealloc) == own) type = Load<const void*>(type, kTypeBase);
+  return type != nullptr && Load<Dealloc>(type, kTypeDealloc) == DeallocObject;
+}
+
+PythonFrame Python::Read(const void* frame) const {
+  const auto* code = static_cast<const char*>(ObjectAt(frame, layout_.code));
+  if (layout_.minor < 11)
+    return {code, Load<int>(frame, layout_.instruction) * (layout_.minor == 10 ? 2 : 1), true, frame};
+  const auto offset = Load<std::uintptr_t>(frame, layout_.instruction) - reinterpret_cast<std::uintptr_t>(code);
+  return {code, static_cast<int>(offset - layout_.bytecode), false, frame};
+}
+
+PythonFrame Python::Innermost() const {
+  const void* frame = TopFrame();
+  return frame != nullptr ? Read(frame) : PythonFrame{};
+}
+
 void Python::ListFrames(PageVector<PythonFrame>& frames) const {
-  constexpr std::uintptr_t kTagBits = 3;
   frames.Clear();
   for (const void* frame = TopFrame(); frame != nullptr; frame = Load<const void*>(frame, layout_.previous)) {
-    const auto* code = reinterpret_cast<const char*>(Load<std::uintptr_t>(frame, layout_.code) & ~kTagBits);
+    const PythonFrame read = Read(frame);
     if (layout_.minor < 11) {
-      frames.Push({code, Load<int>(frame, layout_.instruction) * (layout_.minor == 10 ? 2 : 1), true});
+      frames.Push(read);
       continue;
     }
     const int owner = Load<std::uint8_t>(frame, layout_.owner);
     const bool from_native =
         owner >= kFirstInterpreterOwner || (layout_.is_entry != kAbsent && Load<bool>(frame, layout_.is_entry));
-    if (owner < kFirstInterpreterOwner) {
-      const auto offset = static_cast<int>(Load<const char*>(frame, layout_.instruction) - (code + layout_.bytecode));
-      // Python's own tracebacks leave out a frame that has not reached its first instruction.
-      if (owner == kOwnedByGenerator || offset >= 2 * Load<int>(code, layout_.first_traceable)) {
-        frames.Push({code, offset, false});
-      }
+    // Python's own tracebacks leave out a frame that has not reached its first instruction.
+    if (owner < kFirstInterpreterOwner &&
+        (owner == kOwnedByGenerator || read.offset >= 2 * Load<int>(read.code, layout_.first_traceable))) {
+      frames.Push(read);
     }
     if (from_native && !frames.empty()) frames.back().from_native = true;
   }

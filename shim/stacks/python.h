@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "shim/abi/python_layout.h"
+#include "shim/abi/object_layout.h"
 #include "shim/base/digest.h"
 #include "shim/base/pages.h"
 #include "shim/base/symbols.h"
@@ -17,6 +17,7 @@ struct PythonFrame {
   const void* code;
   int offset;        // of the running instruction, in bytes
   bool from_native;  // called from C and not by the frame before it
+  const void* frame = nullptr;
 };
 
 // Adds the position of `frame` and of each one below it. From 3.11 on, an instruction's address implies its code.
@@ -61,8 +62,30 @@ class Python {
 
   // Innermost first.
   void ListFrames(PageVector<PythonFrame>& frames) const;
+  // The innermost frame alone. Its code is null if there is none.
+  PythonFrame Innermost() const;
+
+  // The innermost frame that runs `code`, outside of `inner` if that is not null.
+  const void* FindFrame(const void* code, const void* inner = nullptr) const {
+    const void* frame = inner != nullptr ? Load<const void*>(inner, layout_.previous) : TopFrame();
+    while (frame != nullptr && ObjectAt(frame, layout_.code) != code)
+      frame = Load<const void*>(frame, layout_.previous);
+    return frame;
+  }
+  // The frame's first variable, which is `self` in a method. The frame keeps it alive.
+  const void* FirstVariableOf(const void* frame) const { return ObjectAt(frame, FrameVariables(layout_)); }
+
+  // From now on `listener` hears of each instance of a plain Python class just before its memory is freed.
+  void WatchInstances(void (*listener)(const void* object)) const;
+  // Whether that holds for the instances of this class. It does not if the class derives from one written in C.
+  bool IsWatched(const void* type) const;
 
  private:
+  static const void* ObjectAt(const void* frame, std::size_t offset) {
+    return reinterpret_cast<const void*>(Load<std::uintptr_t>(frame, offset) & ~kReferenceTag);
+  }
+  PythonFrame Read(const void* frame) const;
+
   // The thread's state may be freed at any moment after shutdown begins, so nothing read from it is followed until the
   // flag has been seen unset again.
   const void* TopFrame() const {
@@ -80,6 +103,7 @@ class Python {
   const void* (*thread_state_)() = nullptr;
   int (*is_finalizing_)() = nullptr;
   PythonLayout layout_{};
+  char* object_type_ = nullptr;
   Definition evaluator_;
   Text<32> version_;
 };

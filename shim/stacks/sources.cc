@@ -75,7 +75,7 @@ bool Sources::DiffersFromDisk(VersionId id, const Path& path) const {
 }
 
 SourceText Sources::TextOf(VersionId id, const Path& path) {
-  if (id == 0) return {};
+  if (id == 0 || id > versions_.size()) return {};
   Version& version = versions_[id - 1];
   if (!version.kept && id != passing_) {
     if (passing_ != 0) Drop(versions_[std::exchange(passing_, 0) - 1]);

@@ -31,6 +31,9 @@ class Sources {
   // The file as it is now. 0 if it cannot be read.
   VersionId Current(const Path& path);
 
+  // A version that differs from all others and has no text, for code that is not on disk.
+  VersionId WithoutText() { return --last_without_text_; }
+
   // Whether Current would give the original. It keeps nothing, since it is asked of every module that is imported.
   bool IsUnchanged(const Path& path);
 
@@ -67,7 +70,8 @@ class Sources {
   // Both hold the versions that are kept, followed by the one that was read last, if that is not kept.
   PageVector<char> texts_;
   PageVector<IndexedLine> lines_;
-  VersionId passing_ = 0;  // that last one
+  VersionId last_without_text_ = 0;  // these count down from the largest
+  VersionId passing_ = 0;            // that last one
 };
 
 }  // namespace memtrace::shim

@@ -5,12 +5,14 @@
 
 #include <array>
 
+#include "format/own_code.h"
 #include "shim/base/own_stack.h"
 
 namespace memtrace::shim {
 namespace {
 
 constexpr std::size_t kMostRemembered = 340'000;  // just below a doubling of the table
+constexpr std::size_t kMostWithoutLines = 100'000;
 
 Path Absolute(std::string_view folder, std::string_view path) {
   if (path.empty() || path.starts_with('/') || path.starts_with('<')) return Path::Of(path);
@@ -37,6 +39,7 @@ void StackBuilder::Remember(const Digest& key, Id context) {
 void StackBuilder::ForgetCode(const Python& python, Catalog& catalog, const void* code) {
   const auto address = reinterpret_cast<std::uintptr_t>(code);
   origins_.Erase(address);
+  if (code == module_call_) module_call_ = nullptr;
   const Code* known = codes_.Find(address);
   if (known == nullptr) {
     // A module's code is freed as soon as it has run, so the file on disk is still the one that it was compiled from.
@@ -62,6 +65,7 @@ void StackBuilder::ForgetCode(const Python& python, Catalog& catalog, const void
 Id StackBuilder::BuildPython(const Python& python, Catalog& catalog, Id base) {
   python.ListFrames(frames_);
   python_ids_.Clear();
+  surroundings_ = {};
   if (!python_ids_.Resize(frames_.size())) return base;
   // Outermost first, so that a module is seen before the functions that it has defined.
   for (std::size_t i = frames_.size(); i > 0; --i) {
@@ -76,24 +80,72 @@ Id StackBuilder::InternFrame(const Python& python, Catalog& catalog, const Pytho
   const auto address = reinterpret_cast<std::uintptr_t>(frame.code);
   Code* code = codes_.Find(address);
   if (code == nullptr) {
+    const Path function = string_at(layout.name);
     code = codes_.Insert(address, {.origin = OriginOf(layout, catalog, frame.code, outermost),
-                                   .function = catalog.InternText(string_at(layout.name).view()),
+                                   .function = catalog.InternText(function.view()),
+                                   .purpose = PurposeOf(string_at(layout.filename).view(), function.view()),
                                    .first_entry = entry_count_});
     if (code == nullptr) return 0;
   }
-  const int line = LineOf(layout, frame, *code);
-  const Frame known{.place = code->origin.file,
-                    .native = false,
-                    .position = static_cast<std::uint64_t>(line),
-                    .function = code->function};
-  return catalog.InternPythonFrame(known, code->origin.version, [&](Frame& added) {
-    const SourceText source = sources_.TextOf(code->origin.version, Path::Of(catalog.PathOf(added.place)));
+  Enter(code->purpose, frame.code);
+  return InternSourceFrame(
+      catalog, code->origin, LineOf(layout, frame, *code), code->function, [&](const SourceText& source) {
+        return layout.qualified_name != kAbsent
+                   ? catalog.InternText(ClassInQualifiedName(string_at(layout.qualified_name).view()))
+                   : catalog.InternText(source.EnclosingClass(Load<int>(frame.code, layout.first_line)));
+      });
+}
+
+Id StackBuilder::InternLine(Catalog& catalog, std::string_view path, int line, std::string_view function) {
+  const Origin origin{catalog.InternFile(path),
+                      format::IsNotebookCell(path) ? sources_.WithoutText() : sources_.Original(Path::Of(path))};
+  return InternSourceFrame(catalog, origin, line, catalog.InternText(function), [&](const SourceText& source) {
+    return catalog.InternText(source.EnclosingClass(source.EnclosingScope(line)));
+  });
+}
+
+template <typename ClassOf>
+Id StackBuilder::InternSourceFrame(Catalog& catalog, Origin origin, int line, Id function, ClassOf class_of) {
+  const Frame known{
+      .place = origin.file, .native = false, .position = static_cast<std::uint64_t>(line), .function = function};
+  bool lacks_lines = false;
+  const Id id = catalog.InternPythonFrame(known, origin.version, [&](Frame& added) {
+    const Path path = Path::Of(catalog.PathOf(added.place));
+    const SourceText source = sources_.TextOf(origin.version, path);
     added.source = catalog.InternText(source.Quote(line).view());
     added.scope = source.EnclosingScope(line);
-    added.class_name = layout.qualified_name != kAbsent
-                           ? catalog.InternText(ClassInQualifiedName(string_at(layout.qualified_name).view()))
-                           : catalog.InternText(source.EnclosingClass(Load<int>(frame.code, layout.first_line)));
+    added.class_name = class_of(source);
+    lacks_lines = format::IsGraphCode(path.view()) || format::IsGenerated(path.view()) ||
+                  format::IsNotebookCell(path.view()) ||
+                  (source.text.empty() && path.view().starts_with('/') && !StatusOfFile(path.c_str()));
   });
+  if (lacks_lines && id != 0 && frames_without_lines_.size() < kMostWithoutLines) frames_without_lines_.Push(id);
+  return id;
+}
+
+// These are PyTorch's own functions, which no program can rename. Every optimizer's step runs inside `wrapper`.
+StackBuilder::Purpose StackBuilder::PurposeOf(std::string_view path, std::string_view function) {
+  if (function == "__init__") return Purpose::kConstructor;
+  if (function == "_wrapped_call_impl" && path.ends_with("/nn/modules/module.py")) return Purpose::kModuleCall;
+  if (function == "wrapper" && path.ends_with("/optim/optimizer.py")) return Purpose::kOptimizerStep;
+  const bool runs_backward = function == "backward" || function == "grad";
+  return runs_backward && path.ends_with("/autograd/__init__.py") ? Purpose::kBackwardCall : Purpose::kOther;
+}
+
+void StackBuilder::Enter(Purpose purpose, const void* code) {
+  if (purpose == Purpose::kConstructor) {
+    surroundings_.constructor = true;
+  } else if (purpose != Purpose::kOther) {
+    surroundings_.module = purpose == Purpose::kModuleCall;
+    surroundings_.optimizer = purpose == Purpose::kOptimizerStep;
+  }
+  if (purpose == Purpose::kModuleCall && module_call_ == nullptr) module_call_ = code;
+}
+
+bool StackBuilder::IsOnLineOf(const Python& python, const PythonFrame& earlier) {
+  if (frames_.empty() || frames_[0].frame != earlier.frame || frames_[0].code != earlier.code) return false;
+  Code* code = codes_.Find(reinterpret_cast<std::uintptr_t>(earlier.code));
+  return code != nullptr && LineOf(python.layout(), earlier, *code) == LineOf(python.layout(), frames_[0], *code);
 }
 
 StackBuilder::Origin StackBuilder::OriginOf(const PythonLayout& layout, Catalog& catalog, const void* code,
@@ -111,10 +163,17 @@ StackBuilder::Origin StackBuilder::NoteModule(const PythonLayout& layout, Catalo
                                               bool is_running) {
   const Path name = StringOf(layout, Load<const void*>(code, layout.filename));
   const Path path = Locate(name.view());
+  // A cell that runs again keeps its name and gets a new number, so each run has frames of its own.
+  const bool is_cell = format::IsNotebookCell(name.view());
   const bool needs_note =
-      !name.view().starts_with('<') && (!name.view().starts_with('/') || !sources_.IsUnchanged(path));
+      is_cell || (!name.view().starts_with('<') && (!name.view().starts_with('/') || !sources_.IsUnchanged(path)));
   if (!needs_note && !is_running) return {};
-  const Origin origin{catalog.InternFile(path.view()), needs_note ? sources_.Current(path) : sources_.Original(path)};
+  Origin origin{catalog.InternFile(path.view()), 0};
+  if (is_cell) {
+    origin.version = sources_.WithoutText();
+  } else {
+    origin.version = needs_note ? sources_.Current(path) : sources_.Original(path);
+  }
   if (needs_note) {
     for (const void* nested : NestedCode(layout, code))
       origins_.Insert(reinterpret_cast<std::uintptr_t>(nested), origin);

@@ -36,6 +36,19 @@ class StackBuilder {
   // The thread's Python frames, on top of `base`.
   Id BuildPython(const Python& python, Catalog& catalog, Id base);
 
+  // These two are of the last BuildPython. `earlier` is compared, and not followed.
+  Surroundings surroundings() const { return surroundings_; }
+  bool IsOnLineOf(const Python& python, const PythonFrame& earlier);
+
+  // The code of nn.Module's __call__, once it has been seen.
+  const void* module_call() const { return module_call_; }
+
+  // The frame of a line that only a text names.
+  Id InternLine(Catalog& catalog, std::string_view path, int line, std::string_view function);
+
+  // Frames of generated code and of notebooks' cells, whose lines only Python's objects have. The caller empties this.
+  PageVector<Id>& frames_without_lines() { return frames_without_lines_; }
+
   // The frames of the last BuildPython and native ones, in call order, without the interpreter's or the shim's.
   Id BuildMerged(const Python& python, Catalog& catalog, Id base, std::span<const std::uintptr_t> addresses,
                  std::span<const LoadedModule> modules);
@@ -46,9 +59,11 @@ class StackBuilder {
     Id file;
     Sources::VersionId version;
   };
+  enum class Purpose : std::uint8_t { kOther, kModuleCall, kBackwardCall, kOptimizerStep, kConstructor };
   struct Code {
     Origin origin;
     Id function;
+    Purpose purpose;
     std::uint64_t first_entry;  // the value of `entry_count_` when it was first seen
     // Its part of `line_changes_`, if that has not been emptied since.
     std::uint64_t lines_generation = 0;
@@ -61,6 +76,10 @@ class StackBuilder {
   };
 
   Id InternFrame(const Python& python, Catalog& catalog, const PythonFrame& frame, bool outermost);
+  template <typename ClassOf>
+  Id InternSourceFrame(Catalog& catalog, Origin origin, int line, Id function, ClassOf class_of);
+  static Purpose PurposeOf(std::string_view path, std::string_view function);
+  void Enter(Purpose purpose, const void* code);
   Origin OriginOf(const PythonLayout& layout, Catalog& catalog, const void* code, bool outermost);
   Origin NoteModule(const PythonLayout& layout, Catalog& catalog, const void* code, bool is_running);
   int LineOf(const PythonLayout& layout, const PythonFrame& frame, Code& code);
@@ -79,6 +98,9 @@ class StackBuilder {
   PageVector<PythonFrame> frames_;
   PageVector<Id> python_ids_;
   PageVector<Id> merged_ids_;
+  PageVector<Id> frames_without_lines_;
+  Surroundings surroundings_;
+  const void* module_call_ = nullptr;
   Path folder_;
 };
 

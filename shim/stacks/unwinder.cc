@@ -204,4 +204,20 @@ void UnwindCache::Learn(const NativeStack& stack) {
   }
 }
 
+bool UnwindCache::ListSlots(Registers from, std::uintptr_t top, const Definition& last,
+                            PageVector<const std::uintptr_t*>& slots) {
+  slots.Clear();
+  if (top - from.sp > kLargestStack) return false;
+  while (from.ip - reinterpret_cast<std::uintptr_t>(last.address) >= last.size) {
+    const std::uint32_t* index = indices_.Find(from.ip);
+    if (index == nullptr || !slots.Push(reinterpret_cast<const std::uintptr_t*>(from.sp) - 1)) return false;
+    const UnwindStep step = sites_[*index].step;
+    if (step.way == UnwindStep::Way::kLast) break;
+    if (step.way == UnwindStep::Way::kUnknown) return false;
+    if (!(step.way == UnwindStep::Way::kRealigned ? LeaveRealigned(from, step.size, top) : Leave(from, step, top)))
+      return false;
+  }
+  return true;
+}
+
 }  // namespace memtrace::shim

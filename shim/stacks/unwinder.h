@@ -10,6 +10,7 @@
 #include "shim/base/digest.h"
 #include "shim/base/flat_map.h"
 #include "shim/base/pages.h"
+#include "shim/base/symbols.h"
 
 namespace memtrace::shim {
 
@@ -64,6 +65,9 @@ class UnwindCache {
 
   // Walks the stack from `from`, reading nothing at or above `top`. False if it meets a step that it does not know.
   bool Walk(Registers from, std::uintptr_t top, NativeStack& stack);
+
+  // The same, but lists where each return address lies, and stops before the first one inside `last`.
+  bool ListSlots(Registers from, std::uintptr_t top, const Definition& last, PageVector<const std::uintptr_t*>& slots);
 
  private:
   struct Site {

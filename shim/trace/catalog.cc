@@ -87,6 +87,7 @@ void Catalog::DefineSlow(Id context, Output& output) {
   contexts_[context - 1].defined_in = file_;
   const CountedContext& value = contexts_[context - 1].value;
   for (const Id stack : {value.stack, value.native, value.origin}) DefineStack(stack, output);
+  DefineStandIns(output);
   output.Write<Row::kContext>(context, value.device, value.kind, value.stack, value.native, value.origin, value.flags,
                               TextOf(value.node), value.blocks);
   if (value.placement == 0) return;
@@ -121,6 +122,7 @@ void Catalog::DefineFrame(Id id, Output& output) {
     if (IsNewInFile(files_, frame.place)) output.Write<Row::kFile>(frame.place, PathOf(frame.place));
     output.Write<Row::kPythonFrame>(id, frame.place, frame.position, TextOf(frame.function), TextOf(frame.class_name),
                                     TextOf(frame.source), frame.scope);
+    if (frame.stand_in != 0) undefined_stand_ins_.Push(id);
   }
 }
 

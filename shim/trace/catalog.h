@@ -1,4 +1,4 @@
-// Everything that events refer to by id: texts, files, frames, stacks and contexts.
+// Everything that events refer to by id: texts, files, frames, stacks, contexts, layers and operators.
 #pragma once
 
 #include <cstddef>
@@ -17,6 +17,13 @@ namespace memtrace::shim {
 // Ids start at 1. 0 means none, and is also what interning returns once the catalog is full.
 using Id = std::uint32_t;
 
+// What a thread's own Python frames are inside of. It follows from the stack, and is not written.
+struct Surroundings {
+  bool module = false;       // a call of an nn.Module, with no backward() call inside it
+  bool optimizer = false;    // an optimizer's step, with neither of those two inside it
+  bool constructor = false;  // any __init__
+};
+
 struct Context {
   int device = format::kCpuDevice;
   format::Kind kind = format::Kind::kOwned;
@@ -26,6 +33,7 @@ struct Context {
   Id origin = 0;
   Id node = 0;  // a text
   Id placement = 0;
+  Surroundings surroundings{};
 };
 
 struct Frame {
@@ -35,7 +43,18 @@ struct Frame {
   Id function = 0;         // texts, as are the next two
   Id class_name = 0;
   Id source = 0;
-  int scope = 0;  // the line of the loop or function around it
+  int scope = 0;      // the line of the loop or function around it
+  Id stand_in = 0;    // for generated code, the stack of the lines that it was made from
+  Id layer_path = 0;  // a text: the way from the compiled module to the one that those lines ran in
+};
+
+// An instance of nn.Module.
+struct Layer {
+  Id class_name = 0;  // a text
+  Id caller = 0;      // the layer in whose call it first ran
+  bool named = false;
+  Id parent = 0;  // 0 for an outermost module
+  Id name = 0;    // a text: its key among its parent's modules
 };
 
 // Texts, files, modules, frames, stacks and contexts, each kept once by its content. It writes a definition into a
@@ -62,6 +81,18 @@ class Catalog {
   // The context that differs from `context` only in its placement.
   Id InternPlaced(Id context, const format::Placement& placement);
 
+  // The rest of this group is in catalog_names.cc. What takes an `output` changes a definition, and writes it again.
+  Id AddLayer(const Layer& layer) { return layers_.Push({layer, 0}) ? static_cast<Id>(layers_.size()) : 0; }
+  void NameLayer(Id layer, Id parent, std::string_view name, Output& output);
+  std::uint16_t InternOperator(std::string_view name, Output& output);
+  void SetStandIn(Id frame, Id stack, Id layer_path, Output& output);
+  // For a frame whose file is not on disk.
+  void ReplaceFrame(Id id, const Frame& frame, Output& output);
+
+  const Layer& LayerOf(Id layer) const { return layers_[layer - 1].value; }
+  std::size_t layer_count() const { return layers_.size(); }
+  std::string_view OperatorName(std::uint16_t op) const { return op != 0 ? TextOf(operators_[op - 1]) : ""; }
+
   // A view is valid until the next text is interned.
   std::string_view TextOf(Id text) const;
   std::string_view PathOf(Id file) const { return TextOf(files_[file - 1].value); }
@@ -84,12 +115,21 @@ class Catalog {
       DefineSlow(context, output);
     }
   }
+  void DefineLayer(Id layer, Output& output) {
+    if (layer != 0 && layers_[layer - 1].defined_in != file_) [[unlikely]] {
+      DefineLayerSlow(layer, output);
+    }
+  }
+  // They are few, so each file starts with all of them.
+  void DefineOperators(Output& output) const;
   void CountBlock(Id context) { ++contexts_[context - 1].value.blocks; }
   void BeginFile() { ++file_; }
   void ForgetCounts();
 
   // No set of definitions takes more bytes than this.
-  std::uint64_t MostDefinitionBytes() const { return (ids_.size() * 96) + text_bytes_in_rows_; }
+  std::uint64_t MostDefinitionBytes() const {
+    return ((ids_.size() + layers_.size()) * 96) + text_bytes_in_rows_ + (layers_.size() * 2 * longest_layer_text_);
+  }
 
  private:
   static constexpr std::size_t kMostEntries = 680'000;  // just below a doubling of `ids_`
@@ -140,6 +180,8 @@ class Catalog {
   void DefineSlow(Id context, Output& output);
   void DefineStack(Id stack, Output& output);
   void DefineFrame(Id id, Output& output);
+  void DefineStandIns(Output& output);
+  void DefineLayerSlow(Id layer, Output& output);
 
   PageVector<Entry<CountedContext>> contexts_;
   std::uint32_t file_ = 1;
@@ -151,7 +193,12 @@ class Catalog {
   PageVector<Entry<Frame>> frames_;
   PageVector<Entry<Stack>> stacks_;
   PageVector<Entry<format::Placement>> placements_;
+  PageVector<Entry<Layer>> layers_;
+  PageVector<Id> operators_;  // texts
   PageVector<Id> undefined_stacks_;
+  PageVector<Id> undefined_layers_;
+  PageVector<Id> undefined_stand_ins_;  // frames
+  std::uint64_t longest_layer_text_ = 64;
   std::uint64_t text_bytes_in_rows_ = 0;
 };
 

@@ -38,6 +38,19 @@ constexpr std::uint64_t SpreadDigits(std::uint64_t value) {
   return out + 8 - (unused_bits / 8);
 }
 
+[[gnu::hot]] char* Encode(char* out, const format::Description& description) {
+  const auto append = [&out](std::uint64_t number) {
+    *out = ',';
+    out = EncodeUnsigned(out + 1, number);
+  };
+  out = EncodeUnsigned(out, description.op);
+  append(description.layer);
+  append(static_cast<std::uint64_t>(description.use));
+  append(description.shape.dtype());
+  description.shape.ForEachSize(append);
+  return out;
+}
+
 char* Encode(char* out, std::string_view text) {
   const auto append = [&out](std::string_view piece) {
     std::array<char, 8> word{};

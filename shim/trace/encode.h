@@ -13,6 +13,8 @@
 #include <string_view>
 #include <type_traits>
 
+#include "format/description.h"
+
 namespace memtrace::shim {
 
 inline constexpr std::size_t kEncodeSlack = 8;
@@ -45,6 +47,11 @@ char* Encode(char* out, Enum value) { return EncodeUnsigned(out, static_cast<std
 
 // The string is closed at every instant. A byte that is not valid UTF-8 becomes the four characters \xNN.
 char* Encode(char* out, std::string_view text);
+
+// Several numbers, with commas between them.
+char* Encode(char* out, const format::Description& description);
+
+constexpr std::size_t MostEncodedBytes(const format::Description& /*description*/) { return 96; }
 
 template <typename Number>
 requires std::is_scalar_v<Number>

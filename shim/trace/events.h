@@ -4,11 +4,13 @@
 #include <cstdint>
 #include <string_view>
 
+#include "format/description.h"
 #include "format/pools.h"
 #include "format/trace_format.h"
 
 namespace memtrace::shim {
 
+using format::Description;
 using format::Gauge;
 using format::Kind;
 
@@ -30,6 +32,7 @@ struct Oom {
   format::Placement placement{};
   format::Refusal refusal{};
   std::string_view explanation{};  // whole lines, shown on stderr after the largest holders
+  Description tensor{};            // filled in by RecordOom
 };
 
 // The process's memory in bytes. -1 means not measured.

@@ -6,7 +6,7 @@
 
 namespace memtrace::shim {
 
-static_assert(sizeof(Block) == 48);
+static_assert(sizeof(Block) == 72);
 
 bool Ledger::AddSlot() {
   if (blocks_.size() == std::numeric_limits<std::int32_t>::max()) return false;

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "format/description.h"
 #include "format/trace_format.h"
 #include "shim/base/digest.h"
 #include "shim/base/pages.h"
@@ -29,6 +30,7 @@ struct Block {
   format::Kind kind;
   std::int8_t device;
   std::uint8_t marks;
+  format::Description description{};
 };
 
 struct Totals {
@@ -39,7 +41,7 @@ struct Totals {
   std::uint64_t peak_time;
 };
 
-// The live blocks, and exact totals for each device and gauge. Takes 48 bytes a block and 4 to 8 for its bucket.
+// The live blocks, and exact totals for each device and gauge. Takes 72 bytes a block and 4 to 8 for its bucket.
 // Not thread-safe.
 class Ledger {
  public:

@@ -18,8 +18,10 @@ constexpr std::uint64_t kPreambleShare = 5;
 constexpr std::uint64_t kListedBlocksShare = 32;
 constexpr std::uint64_t kOldPreamblesShare = 4;
 
-constexpr std::uint64_t kBytesPerListedBlock = 48;
-constexpr std::uint64_t kMostBytesPerRow = 160;  // of those without text
+constexpr std::uint64_t kBytesPerListedBlock = 64;
+constexpr std::uint64_t kMostBytesPerRow = 256;  // of those without text
+// Past this many groups, blocks that differ only in their descriptions are summed too.
+constexpr std::size_t kMostDescribedGroups = 4096;
 // An event that starts under a file's budget can end over it, with its definitions.
 constexpr std::uint64_t kOvershoot = 64 << 10;
 
@@ -37,6 +39,7 @@ struct Group {
   std::uint64_t count;
   std::uint64_t oldest;
   std::uint64_t youngest;
+  Description description;
 };
 
 // Four buckets for each doubling of the age.
@@ -139,14 +142,15 @@ std::uint64_t Recorder::MostPreambleBytes() const {
 
 void Recorder::WritePreamble(std::uint64_t budget) {
   for (const Note& note : notes_) WriteNote(note);
+  catalog_.DefineOperators(output_);
   WriteTotals();
   for (const Region& region : regions_) {
     output_.Write<Row::kOpenRegion>(region.number, region.name.view(), AgeOf(region.begin_time));
   }
   for (const EarlierOom& oom : ooms_) {
     catalog_.Define(oom.context, output_);
-    WriteOom<Row::kEarlierOom>(oom.refusal, AgeOf(oom.time), oom.context, oom.requested, oom.live, oom.cause,
-                               oom.reserved, oom.device_free, oom.repeats);
+    WriteOom<Row::kEarlierOom>(oom.refusal, oom.tensor, AgeOf(oom.time), oom.context, oom.requested, oom.live,
+                               oom.cause, oom.reserved, oom.device_free, oom.repeats);
   }
   WriteEarlierMemory();
   WriteLiveBlocks(budget);
@@ -154,6 +158,7 @@ void Recorder::WritePreamble(std::uint64_t budget) {
     if (output_.size() > budget) break;
     const Block& block = *ledger_.Find(Gauge::kBorrowed, parameter.block);
     output_.Write<Row::kParameter>(ledger_.SlotOf(block), parameter.offset, parameter.size);
+    if (parameter.description != Description{}) WriteDescribed(block, parameter.offset, parameter.description);
   }
   looks_.Repeat(catalog_, output_, budget);
   output_.Write<Row::kPreambleEnd>();
@@ -170,8 +175,8 @@ void Recorder::WriteEarlierMemory() {
   }
 }
 
-// Lists the largest blocks, and sums the others by context and age. Near the budget it sums more coarsely, and past it
-// without their stacks.
+// Lists the largest blocks, and sums the others by context, age and description. Near the budget it sums more coarsely,
+// and past it without their stacks.
 void Recorder::WriteLiveBlocks(std::uint64_t budget) {
   PageVector<Group> groups;
   FlatMap<Digest, std::uint32_t> group_numbers;
@@ -180,10 +185,19 @@ void Recorder::WriteLiveBlocks(std::uint64_t budget) {
 
   const auto add_to_group = [&](Block& block) {
     const auto key_of = [&block](Id context, std::uint64_t bucket) {
-      return Digest().Add(context).Add(block.marks).Add(bucket);
+      return Digest().Add(context).Add(block.marks).Add(bucket).Add(static_cast<std::uint64_t>(block.description.use));
     };
     Id context = block.context;
-    Digest key = key_of(context, AgeBucket(AgeOf(block.birth)));
+    const std::uint64_t bucket = AgeBucket(AgeOf(block.birth));
+    Description description = block.description;
+    Digest key = key_of(context, bucket);
+    for (const std::uint64_t word : format::WordsOf(description)) key.Add(word);
+    if (group_numbers.Find(key) == nullptr &&
+        (groups.size() >= kMostDescribedGroups || bytes_promised() > budget / 4)) {
+      // The use stays, since it decides the category.
+      description = {.use = description.use};
+      key = key_of(context, bucket);
+    }
     if (group_numbers.Find(key) == nullptr && bytes_promised() > budget / 2) key = key_of(context, 0);
     if (group_numbers.Find(key) == nullptr && bytes_promised() > budget) {
       lost_stacks = true;
@@ -192,10 +206,12 @@ void Recorder::WriteLiveBlocks(std::uint64_t budget) {
     }
     const std::uint32_t* number = group_numbers.Find(key);
     if (number == nullptr) {
-      const bool added = context != 0 && groups.Push({context, block.marks, 0, 0, block.birth, block.birth});
+      const bool added =
+          context != 0 && groups.Push({context, block.marks, 0, 0, block.birth, block.birth, description});
       number = added ? group_numbers.Insert(key, static_cast<std::uint32_t>(groups.size())) : nullptr;
       if (number == nullptr) return output_.Fail("the trace", ENOMEM);
       catalog_.Define(context, output_);
+      catalog_.DefineLayer(description.layer, output_);
     }
     block.group = *number;
     Group& group = groups[*number - 1];
@@ -213,15 +229,16 @@ void Recorder::WriteLiveBlocks(std::uint64_t budget) {
     block.group = 0;
     catalog_.Define(block.context, output_);
     if (block.saved_at != 0) catalog_.Define(block.saved_at, output_);
+    catalog_.DefineLayer(block.description.layer, output_);
     output_.Write<Row::kLive>(ledger_.SlotOf(block), block.size, block.context, AgeOf(block.birth), block.thread,
-                              block.marks, KeyOf(block), block.saved_at);
+                              block.marks, KeyOf(block), block.saved_at, block.description);
   });
   ledger_.ForEachBlock([&](Block& block) {
     if (!is_large(block)) add_to_group(block);
   });
   for (const Group& group : groups) {
     output_.Write<Row::kLiveGroup>(&group - groups.begin() + 1, group.bytes, group.context, AgeOf(group.oldest),
-                                   group.count, group.marks, AgeOf(group.youngest));
+                                   group.count, group.marks, AgeOf(group.youngest), group.description);
   }
   if (lost_stacks) {
     AddProblem(format::Severity::kUnseen,

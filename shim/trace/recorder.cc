@@ -75,7 +75,8 @@ void Recorder::AdvanceSlow(std::uint32_t thread, const BlockInfo* coming) {
   thread_ = thread;
 }
 
-[[gnu::hot]] void Recorder::Alloc(std::uint32_t thread, Id context, const BlockInfo& info, std::uint64_t identity) {
+[[gnu::hot]] void Recorder::Alloc(std::uint32_t thread, Id context, const BlockInfo& info, std::uint64_t identity,
+                                  const Description& description) {
   // A block that is still listed at this address was released in a way that no hook sees.
   if (Block* stale = ledger_.Find(format::GaugeOf(info.kind), info.address)) [[unlikely]] {
     Free(thread, *stale);
@@ -92,7 +93,8 @@ void Recorder::AdvanceSlow(std::uint32_t thread, const BlockInfo* coming) {
                                                    .group = 0,
                                                    .kind = info.kind,
                                                    .device = static_cast<std::int8_t>(info.device),
-                                                   .marks = 0});
+                                                   .marks = 0,
+                                                   .description = description});
   if (block == nullptr) [[unlikely]] {
     AddProblem(format::Severity::kLost, kNoMemory);
     return;
@@ -100,8 +102,9 @@ void Recorder::AdvanceSlow(std::uint32_t thread, const BlockInfo* coming) {
   ++counts_.events;
   catalog_.Define(context, output_);
   catalog_.CountBlock(context);
+  catalog_.DefineLayer(description.layer, output_);
   if (info.kind == Kind::kOwned && info.device == format::kCpuDevice) [[likely]] {
-    output_.Write<Row::kAlloc>(dt, ledger_.SlotOf(*block), info.size, context);
+    output_.Write<Row::kAlloc>(dt, ledger_.SlotOf(*block), info.size, context, 0U, description);
   } else {
     WriteOtherAlloc(dt, *block, identity);
   }
@@ -113,7 +116,9 @@ void Recorder::AdvanceSlow(std::uint32_t thread, const BlockInfo* coming) {
 [[gnu::noinline]] void Recorder::WriteOtherAlloc(std::uint64_t dt, const Block& block, std::uint64_t identity) {
   if (IsShared(block.kind)) identities_.Insert(block.address, identity);
   if (block.kind == Kind::kMapped) mapped_blocks_.Push(block.address);
-  if (const std::uint64_t key = KeyOf(block); key != 0) {
+  if (const std::uint64_t key = KeyOf(block); block.description != Description{}) {
+    output_.Write<Row::kAlloc>(dt, ledger_.SlotOf(block), block.size, block.context, key, block.description);
+  } else if (key != 0) {
     output_.Write<Row::kAlloc>(dt, ledger_.SlotOf(block), block.size, block.context, key);
   } else {
     output_.Write<Row::kAlloc>(dt, ledger_.SlotOf(block), block.size, block.context);
@@ -155,7 +160,11 @@ void Recorder::ForgetExtras(const Block& block) {
     if (parameter.block == block.address) mapped_parameter_addresses_.Erase(parameter.block + parameter.offset);
     return parameter.block == block.address;
   });
+  if (gone.empty()) return;
   mapped_parameters_.Truncate(mapped_parameters_.size() - gone.size());
+  for (std::size_t i = 0; i < mapped_parameters_.size(); ++i) {
+    mapped_parameter_addresses_.Insert(mapped_parameters_[i].block + mapped_parameters_[i].offset, i);
+  }
 }
 
 [[gnu::hot]] Block* Recorder::FindStorage(std::uintptr_t address) {
@@ -184,7 +193,7 @@ void Recorder::MarkParameter(std::uintptr_t address, std::uint64_t size) {
     if (address - start >= block.size) continue;
     const MappedParameter parameter{start, address - start, std::min(size, block.size - (address - start))};
     if (!mapped_parameters_.Push(parameter)) return;
-    mapped_parameter_addresses_.Insert(address, true);
+    mapped_parameter_addresses_.Insert(address, mapped_parameters_.size() - 1);
     output_.Write<Row::kParameter>(ledger_.SlotOf(block), parameter.offset, parameter.size);
     return;
   }
@@ -194,6 +203,37 @@ bool Recorder::IsParameter(std::uintptr_t address) {
   const Block* block = FindStorage(address);
   return (block != nullptr && (block->marks & format::kMarkParameter) != 0) ||
          mapped_parameter_addresses_.Find(address) != nullptr;
+}
+
+void Recorder::Describe(Block& block, const Description& description) {
+  if (std::exchange(block.description, description) != description) WriteDescribed(block, 0, description);
+}
+
+void Recorder::WriteDescribed(const Block& block, std::uint64_t offset, const Description& description) {
+  catalog_.DefineLayer(description.layer, output_);
+  output_.Write<Row::kDescribed>(ledger_.SlotOf(block), offset, description);
+}
+
+Recorder::MappedParameter* Recorder::FindMappedParameter(std::uintptr_t address) {
+  const std::size_t* place = mapped_parameter_addresses_.Find(address);
+  return place != nullptr ? &mapped_parameters_[*place] : nullptr;
+}
+
+const Description* Recorder::DescriptionAt(std::uintptr_t address) {
+  if (const Block* block = FindStorage(address); block != nullptr && block->kind != Kind::kMapped) {
+    return &block->description;
+  }
+  const MappedParameter* parameter = FindMappedParameter(address);
+  return parameter != nullptr ? &parameter->description : nullptr;
+}
+
+void Recorder::DescribeAt(std::uintptr_t address, const Description& description) {
+  if (Block* block = FindStorage(address); block != nullptr && block->kind != Kind::kMapped) {
+    return Describe(*block, description);
+  }
+  MappedParameter* parameter = FindMappedParameter(address);
+  if (parameter == nullptr || std::exchange(parameter->description, description) == description) return;
+  WriteDescribed(*ledger_.Find(Gauge::kBorrowed, parameter->block), parameter->offset, description);
 }
 
 void Recorder::Carry(std::uint32_t thread, Id context, std::uint64_t node_time) {
@@ -218,7 +258,8 @@ void Recorder::OutOfMemory(std::uint32_t thread, Id context, const Oom& oom) {
   const std::uint64_t dt = Advance(thread);
   const std::uint64_t live = ledger_.TotalsOf(oom.device, Gauge::kTensors).live;
   catalog_.Define(context, output_);
-  WriteOom<Row::kOom>(oom.refusal, dt, context, oom.requested, live, oom.cause, oom.reserved, oom.device_free);
+  WriteOom<Row::kOom>(oom.refusal, oom.tensor, dt, context, oom.requested, live, oom.cause, oom.reserved,
+                      oom.device_free);
   output_.Flush();
   ++counts_.ooms;
   counts_.last_oom_time = clock_.last();
@@ -230,7 +271,8 @@ void Recorder::OutOfMemory(std::uint32_t thread, Id context, const Oom& oom) {
   }
   // Keeps the first ones and the last ones.
   if (ooms_.size() == kMostDistinctOoms) ooms_.Erase(&ooms_[kMostDistinctOoms / 2]);
-  ooms_.Push({clock_.last(), context, oom.requested, live, oom.cause, oom.reserved, oom.device_free, 1, oom.refusal});
+  ooms_.Push({clock_.last(), context, oom.requested, live, oom.cause, oom.reserved, oom.device_free, 1, oom.refusal,
+              oom.tensor});
 }
 
 void Recorder::Memory(std::uint32_t thread, const MemorySample& sample, std::uint64_t own_bytes) {

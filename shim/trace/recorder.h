@@ -44,12 +44,18 @@ class Recorder {
   void ForgetParent();
 
   // `identity` is a shared block's.
-  void Alloc(std::uint32_t thread, Id context, const BlockInfo& info, std::uint64_t identity = 0);
+  void Alloc(std::uint32_t thread, Id context, const BlockInfo& info, std::uint64_t identity = 0,
+             const Description& description = {});
   void Free(std::uint32_t thread, Block& block);
   void MarkSaved(Block& block, Id context);
   // The bytes at `address` belong to a parameter, whether they are a whole block or part of a mapped one.
   void MarkParameter(std::uintptr_t address, std::uint64_t size);
   bool IsParameter(std::uintptr_t address);
+  // What was learnt of a block after it was made.
+  void Describe(Block& block, const Description& description);
+  // The description of the block at `address`, or of the parameter there within a mapped one. Null if there is neither.
+  const Description* DescriptionAt(std::uintptr_t address);
+  void DescribeAt(std::uintptr_t address, const Description& description);
   void Carry(std::uint32_t thread, Id context, std::uint64_t node_time);
   void BeginBackward(std::uint32_t thread, Id context, bool nested);
   void OutOfMemory(std::uint32_t thread, Id context, const Oom& oom);
@@ -104,6 +110,7 @@ class Recorder {
     std::int64_t device_free;
     std::uint64_t repeats;
     format::Refusal refusal;
+    Description tensor;
   };
   struct EarlierMemory {
     std::uint64_t time = 0;  // 0 if there is none
@@ -115,6 +122,7 @@ class Recorder {
     std::uintptr_t block;
     std::uint64_t offset;
     std::uint64_t size;
+    Description description{};
   };
   // A time in which the files cannot be written.
   struct Outage {
@@ -144,13 +152,16 @@ class Recorder {
   void ForgetExtras(const Block& block);
   void WriteNote(const Note& note);
   void WriteTotals();
-  // An out-of-memory row, which ends with the refusal if anything is known of it.
+  // An out-of-memory row, which ends with the refusal and the tensor if anything is known of them.
   template <format::Row kRow, typename... Fields>
-  void WriteOom(const format::Refusal& refusal, const Fields&... fields) {
-    if (refusal == format::Refusal{}) return output_.Write<kRow>(fields...);
+  void WriteOom(const format::Refusal& refusal, const Description& tensor, const Fields&... fields) {
+    if (refusal == format::Refusal{} && tensor == Description{}) return output_.Write<kRow>(fields...);
+    catalog_.DefineLayer(tensor.layer, output_);
     output_.Write<kRow>(fields..., refusal.driver_refused, refusal.in_other_pools, refusal.on_other_streams,
-                        refusal.waiting, refusal.unmapped);
+                        refusal.waiting, refusal.unmapped, tensor);
   }
+  void WriteDescribed(const Block& block, std::uint64_t offset, const Description& description);
+  MappedParameter* FindMappedParameter(std::uintptr_t address);
 
   // preamble.cc
   void OpenNextFile();
@@ -190,7 +201,7 @@ class Recorder {
   FlatMap<std::uint64_t, std::uint64_t> identities_;  // of shared blocks, by address
   PageVector<std::uintptr_t> mapped_blocks_;
   PageVector<MappedParameter> mapped_parameters_;
-  FlatMap<std::uint64_t, bool> mapped_parameter_addresses_;
+  FlatMap<std::uint64_t, std::size_t> mapped_parameter_addresses_;  // to their places in that list
   PageVector<EarlierOom> ooms_;
   PageVector<Note> notes_;
   LookLog looks_;

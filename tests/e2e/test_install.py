@@ -168,11 +168,15 @@ def test_the_wheel_serves_every_python_and_needs_no_package(wheel):
 def test_the_wheels_binaries_need_only_glibc_and_libgcc(wheel, tmp_path):
     shutil.unpack_archive(wheel, tmp_path, "zip")
     binaries = [*tmp_path.rglob("*.so"), *tmp_path.rglob("scripts/memtrace")]
-    assert {path.name for path in binaries} == {"memtrace", "libmemtrace.so", "libmemtrace-unwind.so"}
+    stand_in = {path.name for path in binaries if path.name.endswith("-fake.so")}
+    own = {"memtrace", "libmemtrace.so", "libmemtrace-unwind.so", "libmemtrace-divert.so"}
+    assert {path.name for path in binaries} - stand_in == own and "libcudart-fake.so" in stand_in
     for binary in binaries:
         dynamic = harness.execute(["readelf", "--dynamic", binary]).stdout
-        assert "RPATH" not in dynamic and "RUNPATH" not in dynamic
-        for needed in re.findall(r"NEEDED.*\[(.*)\]", dynamic):
+        # The stand-in GPU's libraries find its driver beside them.
+        beside = {"$ORIGIN", "$ORIGIN/", "libcuda.so.1"} if binary.name in stand_in else set()
+        assert set(re.findall(r"R(?:UN)?PATH.*\[(.*)\]", dynamic)) <= beside
+        for needed in set(re.findall(r"NEEDED.*\[(.*)\]", dynamic)) - beside:
             assert re.match(r"(lib(c|m|dl|rt|pthread|gcc_s)\.so|ld-linux)", needed), f"{binary.name} needs {needed}"
 
 

@@ -143,3 +143,4 @@ def test_a_jupyter_kernel_is_traced_down_to_the_line_of_a_cell(tmp_path):
     (kernel,) = trace(tmp_path, source, env=homes).report()["processes"]
     top = kernel["devices"]["cpu"]["peak_sites"][0]
     assert (top["bytes"], top["site"]["function"], top["site"]["line"]) == (4 * MIB, "make", 2)
+    assert (top["site"]["file"], top["site"]["source"]) == ("In[2]", "return torch.empty(1 << 20)")

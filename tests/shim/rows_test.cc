@@ -35,7 +35,7 @@ std::string Signature(const RowLayout& layout) {
 }
 
 json SchemaRule(const RowLayout& layout) {
-  constexpr std::array kTypeNames = {"count", "countOrUnknown", "device", "integer", "text", "integerOrText"};
+  constexpr std::array kTypeNames = {"count", "countOrUnknown", "device", "integer", "text", "integerOrText", "count"};
   json items = json::array({true});
   for (std::size_t i = 1; i < layout.size; ++i) {
     items.push_back({{"$ref", std::string("#/$defs/") + kTypeNames.at(static_cast<int>(layout.fields[i].type))}});
@@ -100,7 +100,8 @@ TEST(Rows, TheWriterTakesOnlyTheTablesFields) {
   EXPECT_TRUE((kCompiles<Row::kAlloc, int, int, int, int>));
   EXPECT_TRUE((kCompiles<Row::kAlloc, int, int, int, int, int>));
   EXPECT_FALSE((kCompiles<Row::kAlloc, int, int, int>));
-  EXPECT_FALSE((kCompiles<Row::kAlloc, int, int, int, int, int, int>));
+  EXPECT_TRUE((kCompiles<Row::kAlloc, int, int, int, int, int, Description>));
+  EXPECT_FALSE((kCompiles<Row::kAlloc, int, int, int, int, int, Description, int>));
   EXPECT_TRUE((kCompiles<Row::kFile, int, std::string_view>));
   EXPECT_FALSE((kCompiles<Row::kFile, int, int>));
   EXPECT_FALSE((kCompiles<Row::kFile, std::string_view, std::string_view>));

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "reporting/util/text.h"
 
 namespace memtrace {
 namespace {
@@ -30,7 +31,7 @@ bool OnlyAllocates(std::string_view name) {
   return std::ranges::any_of(kPrefixes, [&](std::string_view prefix) { return name.starts_with(prefix); });
 }
 
-// The innermost operator in the C++ stack that does more than allocate, or else the backward node.
+// For a block without an operator: the innermost one in its C++ stack that does more than allocate, or else its node.
 std::string OperatorLabel(ContextId context, Sites& sites) {
   const Definitions& definitions = sites.definitions();
   const Context& shared = definitions.contexts[context];
@@ -51,16 +52,8 @@ std::string OperatorLabel(ContextId context, Sites& sites) {
   return shared.native == 0 ? "(no C++ stack)" : "(no operator)";
 }
 
-constexpr std::array kGroupings = {
-    Grouping{"line", LineLabel},     Grouping{"function", FunctionLabel}, Grouping{"file", FileLabel},
-    Grouping{"module", ModuleLabel}, Grouping{"operator", OperatorLabel}, Grouping{"origin", OriginLabel},
-};
-
-}  // namespace
-
-std::span<const Grouping> Groupings() { return kGroupings; }
-
-std::string ModuleLabel(ContextId context, Sites& sites) {
+// For a block without a layer: the class of the innermost module that its stack shows running or being built.
+std::string ClassOnStack(ContextId context, Sites& sites) {
   const Definitions& definitions = sites.definitions();
   const Context& shared = definitions.contexts[context];
   const auto in_torch_modules = [&](const Frame& frame) {
@@ -82,6 +75,89 @@ std::string ModuleLabel(ContextId context, Sites& sites) {
   }
   if (callee != nullptr && !callee->class_name.empty()) return callee->class_name;
   return built.empty() ? "(no module)" : built;
+}
+
+template <std::string (*kLabel)(ContextId, Sites&)>
+std::vector<GroupUsage> ByContext(std::span<const Part> parts, Sites& sites) {
+  std::vector<GroupUsage> groups;
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    if (i == 0 || parts[i].context != parts[i - 1].context) groups.push_back({kLabel(parts[i].context, sites)});
+    groups.back().bytes += parts[i].bytes;
+    groups.back().count += parts[i].count;
+  }
+  return groups;
+}
+
+// By `label(part)`, or by what the stack shows where that is empty.
+template <std::string (*kOtherwise)(ContextId, Sites&), typename Label>
+std::vector<GroupUsage> ByDescription(std::span<const Part> parts, Sites& sites, Label label) {
+  std::vector<GroupUsage> described;
+  std::vector<Part> others;
+  for (const Part& part : parts) {
+    std::string text = label(part);
+    if (text.empty()) {
+      others.push_back(part);
+    } else {
+      described.push_back({std::move(text), part.bytes, part.count});
+    }
+  }
+  for (GroupUsage& group : ByContext<kOtherwise>(others, sites)) described.push_back(std::move(group));
+  return described;
+}
+
+std::vector<GroupUsage> ByOperator(std::span<const Part> parts, Sites& sites) {
+  return ByDescription<OperatorLabel>(
+      parts, sites, [&](const Part& part) { return sites.definitions().operators[part.description.op]; });
+}
+
+// Each module's own bytes, without those of the modules inside it.
+std::vector<GroupUsage> ByLayer(std::span<const Part> parts, Sites& sites) {
+  std::vector<GroupUsage> groups;
+  for (const Part& part : parts) {
+    const std::string path = TensorOf(part, sites.definitions()).module.value_or("(no layer)");
+    groups.push_back({path.empty() ? "(outermost module)" : path, part.bytes, part.count});
+  }
+  return groups;
+}
+
+std::vector<GroupUsage> ByTensor(std::span<const Part> parts, Sites& sites) {
+  std::vector<TensorUsage> tensors;
+  for (const Part& part : parts) tensors.push_back(TensorOf(part, sites.definitions()));
+  std::vector<GroupUsage> groups;
+  for (const TensorUsage& tensor : FoldTensors(std::move(tensors))) {
+    const std::string label = tensor.Label();
+    const bool says_category =
+        tensor.category == Category::kOther || (tensor.category == Category::kParameters && tensor.shape);
+    groups.push_back({(label.empty() ? "(not described)" : label) +
+                          (says_category ? "" : " (" + NameIn(kCategoryNames, tensor.category) + ")"),
+                      tensor.bytes, tensor.count});
+  }
+  return groups;
+}
+
+constexpr std::array kGroupings = {
+    Grouping{"line", ByContext<LineLabel>},
+    Grouping{"function", ByContext<FunctionLabel>},
+    Grouping{"file", ByContext<FileLabel>},
+    Grouping{"module", ByModuleClass},
+    Grouping{"operator", ByOperator},
+    Grouping{"origin", ByContext<OriginLabel>},
+    Grouping{kByLayer, ByLayer},
+    Grouping{"tensor", ByTensor},
+};
+
+}  // namespace
+
+std::span<const Grouping> Groupings() { return kGroupings; }
+
+std::vector<GroupUsage> ByModuleClass(std::span<const Part> parts, Sites& sites) {
+  const Definitions& definitions = sites.definitions();
+  return ByDescription<ClassOnStack>(parts, sites, [&](const Part& part) {
+    // A loss that a forward makes for itself has no name, but it has a class.
+    const Layer& own = definitions.layers[part.description.layer];
+    return own.named ? definitions.layers[NamedLayerOf(part.description, part.context, definitions)].class_name
+                     : own.class_name;
+  });
 }
 
 std::string OperatorOfFunction(std::string_view function) {

@@ -4,22 +4,25 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "reporting/facts/sites/sites.h"
+#include "reporting/facts/tensors.h"
+#include "reporting/model/report.h"
 
 namespace memtrace {
 
-using Labeller = std::string (*)(ContextId context, Sites& sites);
-
 struct Grouping {
   std::string_view name;
-  Labeller label;
+  std::vector<GroupUsage> (*groups)(std::span<const Part> parts, Sites& sites);  // a label may come several times
 };
+
+inline constexpr std::string_view kByLayer = "layer";
 
 std::span<const Grouping> Groupings();
 
-// The class of the innermost nn.Module that was running or being built. In backward, that of the forward origin.
-std::string ModuleLabel(ContextId context, Sites& sites);
+// By the class of each block's layer.
+std::vector<GroupUsage> ByModuleClass(std::span<const Part> parts, Sites& sites);
 
 // "aten::add" for "at::_ops::add_Tensor::call(...)". Empty for a function that is no operator's entry.
 std::string OperatorOfFunction(std::string_view function);

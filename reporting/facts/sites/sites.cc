@@ -164,10 +164,14 @@ class Sites::Cache {
     for (; stack != 0 && !stacks_[stack]; stack = definitions_.stacks[stack].parent) unjudged.push_back(stack);
     Choice choice = stacks_[stack].value_or(Choice{});
     for (auto next = unjudged.rbegin(); next != unjudged.rend(); ++next) {
-      const FrameId frame = definitions_.stacks[*next].frame;
-      const Ownership ownership = Know(frame).ownership;
-      if (ownership == Ownership::kOwn) choice = {frame, 0};
-      if (ownership == Ownership::kPackage) choice.package = frame;
+      Choice inner;
+      definitions_.ForEachLineOf(definitions_.stacks[*next].frame, [&](FrameId frame) {
+        const Ownership ownership = Know(frame).ownership;
+        if (inner.own == 0 && ownership == Ownership::kOwn) inner.own = frame;
+        if (inner.own == 0 && inner.package == 0 && ownership == Ownership::kPackage) inner.package = frame;
+      });
+      if (inner.own != 0) choice = inner;
+      if (inner.package != 0) choice.package = inner.package;
       stacks_[*next] = choice;
     }
     return choice;
@@ -260,11 +264,13 @@ StackUsage Sites::SharedStack(ContextId context, bool cut) {
   const Cache::Depth depth = cache_->DepthOf(facts.whole_stack());
   StackUsage usage{.native_is_earlier = facts.native != 0 && facts.native_is_earlier()};
   for (StackId id = facts.whole_stack(); id != 0; id = definitions_.stacks[id].parent) {
-    if (cut && depth.frames > 2 * kKeptFrames && usage.frames.size() == kKeptFrames) {
+    if (cut && depth.frames > 2 * kKeptFrames && usage.frames.size() >= kKeptFrames) {
+      cut = false;
       usage.frames.push_back(kCut);
       id = depth.outer;
     }
-    usage.frames.push_back(cache_->Share(definitions_.stacks[id].frame));
+    definitions_.ForEachLineOf(definitions_.stacks[id].frame,
+                               [&](FrameId frame) { usage.frames.push_back(cache_->Share(frame)); });
   }
   std::ranges::reverse(usage.frames);
   return usage;

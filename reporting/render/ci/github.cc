@@ -55,9 +55,10 @@ std::string GitHubAnnotations(const Comparison& comparison, const std::string& w
     if (list.sites.empty()) add("Peak memory too high", nullptr, faults);
     for (const SiteChange& change : list.sites) {
       if (change.growth() <= 0) continue;
+      const std::string tensors = TensorChangeWords(change);
       add("Peak memory too high", &change.site,
           absl::StrCat(change.site.Label(), " holds ", FormatBytes(change.growth()), list.holders ? "" : " more",
-                       " at the peak of ", faults));
+                       " at the peak of ", faults, tensors.empty() ? "" : " Here: " + tensors + "."));
     }
   }
   for (const Incident& leak : comparison.new_leaks) add("New leak", &leak.site, Sentence(leak));

@@ -62,11 +62,15 @@ std::string TableMarkdown(PeakTable table) {
 
 std::string SitesMarkdown(const SiteList& list) {
   if (list.sites.empty()) return "";
-  std::string text = list.holders ? "\n| held | site | source |\n| --: | :-- | :-- |\n"
-                                  : "\n| change | old | new | site | source |\n| --: | --: | --: | :-- | :-- |\n";
+  const bool with_tensors =
+      std::ranges::any_of(list.sites, [](const SiteChange& change) { return !TensorChangeWords(change).empty(); });
+  std::string text = absl::StrCat(
+      list.holders ? "\n| held" : "\n| change | old | new", " | site | source |", with_tensors ? " tensors |" : "",
+      list.holders ? "\n| --:" : "\n| --: | --: | --:", " | :-- | :-- |", with_tensors ? " :-- |" : "", "\n");
   for (const SiteChange& change : list.sites) {
     std::vector<std::string> cells = {FormatBytes(change.new_bytes), CodeCell(Describe(change.site)),
                                       CodeCell(change.site.source)};
+    if (with_tensors) cells.push_back(CodeCell(TensorChangeWords(change)));
     if (!list.holders) cells.insert(cells.begin(), {FormatBytesChange(change.growth()), FormatBytes(change.old_bytes)});
     text += Row(cells);
   }

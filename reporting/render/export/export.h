@@ -21,6 +21,7 @@ struct ExportChoice {
   std::optional<ExportMoment> at;
   std::optional<StepRange> steps;
   std::int64_t min_size = 0;
+  bool by_layer = false;  // folded stacks are of layers and tensors, not of frames
 };
 
 struct ExportJob : ExportChoice {

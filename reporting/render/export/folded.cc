@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
@@ -38,7 +39,23 @@ void AddStack(const StackUsage& stack, std::map<const Location*, std::string>& n
   lines[line.empty() ? Site::Unknown().file : line] += stack.bytes;
 }
 
-Lines LinesOf(const Holding& holding) {
+// "h;3;mlp;[8, 512] float32 from aten::addmm".
+Lines LayerLinesOf(const Holding& holding) {
+  Lines lines;
+  for (const SiteUsage& usage : holding.sites) {
+    for (TensorUsage tensor : usage.tensors) {
+      const std::string path = std::exchange(tensor.module, std::nullopt).value_or("(no layer)");
+      const std::string label = tensor.Label().empty()
+                                    ? FrameName(usage.site)
+                                    : absl::StrReplaceAll(TerminalSafe(tensor.Label()), {{";", ","}});
+      lines[absl::StrCat(absl::StrReplaceAll(TerminalSafe(path), {{";", ","}, {".", ";"}}), path.empty() ? "" : ";",
+                         label)] += tensor.bytes;
+    }
+  }
+  return lines;
+}
+
+Lines FrameLinesOf(const Holding& holding) {
   Lines lines;
   std::map<const Location*, std::string> names;
   for (const SiteUsage& usage : holding.sites) {
@@ -70,19 +87,20 @@ absl::StatusOr<std::string> ExportFolded(const ExportJob& job, OutputFile& out) 
   MEMTRACE_ASSIGN_OR_RETURN(const ExportFocus focus, ChooseFocus(job));
   std::string where = absl::StrCat(focus.device->name, " of ", job.report.processes[focus.process].Label());
   const char* when = "the peak";
+  const auto lines_of = job.by_layer ? LayerLinesOf : FrameLinesOf;
   Lines lines;
   if (job.at == ExportMoment::kEnd) {
     when = "the end";
-    lines = LinesOf(focus.device->at_end);
+    lines = lines_of(focus.device->at_end);
   } else if (focus.oom != nullptr) {
     when = "the last OOM";
-    lines = LinesOf(*focus.oom->live);
+    lines = lines_of(*focus.oom->live);
   } else if (const DeviceUsage* whole = RunDevice(job, focus);
              whole != nullptr && job.processes.size() == job.report.processes.size()) {
     where = whole->name;
-    lines = LinesOf(whole->peak);
+    lines = lines_of(whole->peak);
   } else {
-    lines = LinesOf(focus.device->peak);
+    lines = lines_of(focus.device->peak);
   }
   const std::string root = job.report.dry_run ? TerminalSafe(DryRunWords(job.report.dry_run->card)) + ";" : "";
   std::int64_t total = 0;

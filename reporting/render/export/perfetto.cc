@@ -94,7 +94,7 @@ class PerfettoVisitor final : public WindowVisitor {
     writer_.Write("i", oom.time,
                   absl::StrCat(R"("s":"p","cat":"oom","name":"out of memory on )", DeviceName(oom.device),
                                R"(","args":{"requested_bytes":)", oom.requested, R"(,"live_bytes":)", oom.live, ",",
-                               NamesOf(oom.context).arguments, "}"));
+                               NamesOf(oom.context).arguments, TensorArguments(oom.tensor, oom.context), "}"));
   }
 
   void OnPreamble(bool replaces_blocks, std::optional<Nanos> gap_begin) override {
@@ -136,6 +136,17 @@ class PerfettoVisitor final : public WindowVisitor {
     return names;
   }
 
+  // Each starts with a comma.
+  [[nodiscard]] std::string TensorArguments(const format::Description& description, ContextId context) const {
+    const TensorUsage tensor = TensorOf(description, history().definitions, context);
+    std::string text;
+    for (const auto& [key, value] :
+         {std::pair("tensor", ShapeWords(tensor)), {"operator", tensor.op}, {"module", tensor.module.value_or("")}}) {
+      if (!value.empty()) absl::StrAppend(&text, ",\"", key, "\":", Quote(value));
+    }
+    return text;
+  }
+
   std::string SpanOf(const Lifetime& lifetime) {
     return EventWriter::Span("block", NamesOf(lifetime.block.context).site, lifetime.serial);
   }
@@ -146,8 +157,10 @@ class PerfettoVisitor final : public WindowVisitor {
     counters_[{block.device, block.gauge()}].bytes += block.size;
     if (!HasSpan(block)) return;
     const std::string span = SpanOf(lifetime);
+    first_descriptions_[block.index] = block.description;
     writer_.WriteForBlocks("b", time,
                            absl::StrCat(span, R"(,"args":{"bytes":)", block.size, ",", NamesOf(block.context).arguments,
+                                        TensorArguments(block.description, block.context),
                                         block.grouped ? absl::StrCat(R"(,"blocks":)", block.count) : "", "}"));
   }
 
@@ -155,7 +168,11 @@ class PerfettoVisitor final : public WindowVisitor {
     const Block& block = lifetime.block;
     if (!Chosen(block.device)) return;
     counters_[{block.device, block.gauge()}].bytes -= block.size;
-    if (HasSpan(block)) writer_.WriteForBlocks("e", time, SpanOf(lifetime));
+    if (!HasSpan(block)) return;
+    // A viewer adds the arguments of a span's end to those of its beginning.
+    const std::string later =
+        first_descriptions_[block.index] == block.description ? "" : TensorArguments(block.description, block.context);
+    writer_.WriteForBlocks("e", time, SpanOf(lifetime) + (later.empty() ? "" : R"(,"args":{)" + later.substr(1) + "}"));
   }
 
   void Settle(Nanos time) override {
@@ -182,6 +199,7 @@ class PerfettoVisitor final : public WindowVisitor {
   Sites sites_;
   EventWriter& writer_;
   SideTable<Names> names_;
+  SideTable<format::Description> first_descriptions_;  // by Block::index
   std::map<std::pair<int, Gauge>, Counter> counters_;
 };
 

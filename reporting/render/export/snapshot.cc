@@ -114,6 +114,11 @@ class DeviceTrace final : public WindowVisitor {
   void Write(const char* action, const Block& block, Nanos time) {
     BeginEntry(action, block.size, block.context, time);
     pickle_.Entry("addr", addresses_[block.index]);
+    // PyTorch's viewer shows this with the block.
+    if (std::string_view(action) == "alloc") {
+      const std::string label = TensorOf(block.description, history().definitions, block.context).Label();
+      if (!label.empty()) pickle_.Entry("user_metadata", label);
+    }
     EndEntry();
   }
 

@@ -1,5 +1,7 @@
 #include "reporting/render/html/catalog.h"
 
+#include "reporting/facts/tensors.h"
+
 namespace memtrace {
 
 int Catalog::FrameIndex(const Location& location) {
@@ -13,7 +15,7 @@ int Catalog::SiteIndex(const Site& site) {
 
 int Catalog::HolderIndex(const Site& site) {
   const int unclassified = kCategoryNames.size();
-  return holders_.IndexOf({SiteIndex(site), stacks_.IndexOf({-1, FrameIndex(site)}), -1, unclassified, 0});
+  return holders_.IndexOf({SiteIndex(site), stacks_.IndexOf({-1, FrameIndex(site)}), -1, unclassified, 0, -1, -1});
 }
 
 int Catalog::Process::StackIndex(StackId stack) {
@@ -22,20 +24,39 @@ int Catalog::Process::StackIndex(StackId stack) {
   for (StackId id = stack; id != 0 && stacks_[id] == 0; id = nodes[id].parent) unlisted.push_back(id);
   for (auto id = unlisted.rbegin(); id != unlisted.rend(); ++id) {
     const auto [parent, frame] = nodes[*id];
-    if (frames_[frame] == 0) frames_[frame] = 1 + catalog_.FrameIndex(sites_.Locate(frame));
-    const int index = catalog_.stacks_.IndexOf({stacks_[parent] - 1, frames_[frame] - 1});
+    std::vector<FrameId> lines;
+    sites_.definitions().ForEachLineOf(frame, [&lines](FrameId line) { lines.push_back(line); });
+    int index = stacks_[parent] - 1;
+    for (auto line = lines.rbegin(); line != lines.rend(); ++line) {
+      if (frames_[*line] == 0) frames_[*line] = 1 + catalog_.FrameIndex(sites_.Locate(*line));
+      index = catalog_.stacks_.IndexOf({index, frames_[*line] - 1});
+    }
     stacks_[*id] = 1 + index;
   }
   return stacks_[stack] - 1;
+}
+
+int Catalog::Process::LayerIndex(LayerId layer) {
+  int index = -1;
+  for (const LayerId id : LineageOf(layer, sites_.definitions())) {
+    const Layer& known = sites_.definitions().layers[id];
+    index = catalog_.layers_.IndexOf({index, known.name, known.class_name});
+  }
+  return index;
 }
 
 int Catalog::Process::HolderIndex(Portion holder) {
   const auto [entry, added] = holders_.try_emplace(holder);
   if (added) {
     const Context& context = sites_.definitions().contexts[holder.context];
+    TensorUsage tensor = TensorOf({holder.context, holder.description, holder.category}, sites_.definitions());
+    tensor.module.reset();
+    const std::string label = tensor.Label();
     entry->second = catalog_.holders_.IndexOf(
         {catalog_.SiteIndex(sites_.Of(holder.context)), StackIndex(context.whole_stack()), StackIndex(context.origin),
-         static_cast<int>(holder.category), context.native != 0 && context.native_is_earlier() ? 1 : 0});
+         static_cast<int>(holder.category), context.native != 0 && context.native_is_earlier() ? 1 : 0,
+         label.empty() ? -1 : catalog_.tensors_.IndexOf(label),
+         LayerIndex(NamedLayerOf(holder.description, holder.context, sites_.definitions()))});
   }
   return entry->second;
 }
@@ -45,6 +66,8 @@ void Catalog::WriteTo(Json& run) const {
   run["categories"].push_back("unclassified");
   run["frames"] = frames_.items;
   run["sites"] = sites_.items;
+  run["layers"] = layers_.items;
+  run["tensors"] = tensors_.items;
   run["holders"] = holders_.items;
   // A parent is most often the stack just before, which packs well.
   std::vector<int> parents;

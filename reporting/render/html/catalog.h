@@ -1,4 +1,4 @@
-// The frames, stacks, sites and holders of a run, each listed once for all its processes.
+// The frames, stacks, sites, layers, tensors and holders of a run, each listed once for all its processes.
 #pragma once
 
 #include <array>
@@ -16,7 +16,7 @@
 
 namespace memtrace {
 
-// Each call gives an index into the page's list of that name. -1 is no stack.
+// Each call gives an index into the page's list of that name. -1 is none.
 class Catalog {
  public:
   int SiteIndex(const Site& site);
@@ -31,6 +31,7 @@ class Catalog {
 
    private:
     int StackIndex(StackId stack);
+    int LayerIndex(LayerId layer);
 
     Catalog& catalog_;
     Sites& sites_;
@@ -39,12 +40,13 @@ class Catalog {
     absl::flat_hash_map<Portion, int> holders_;
   };
 
-  // Adds "categories", "frames", "stacks", "sites" and "holders".
+  // Adds "categories", "frames", "stacks", "sites", "layers", "tensors" and "holders".
   void WriteTo(Json& run) const;
 
  private:
   using Place = std::tuple<std::string, std::int64_t, std::string, std::string, bool, bool>;
-  using HolderFields = std::array<int, 5>;  // site, stack, origin, category, whether C++ frames are an earlier block's
+  // Site, stack, origin, category, whether C++ frames are an earlier block's, tensor, layer.
+  using HolderFields = std::array<int, 7>;
 
   template <typename Key>
   struct List {
@@ -60,8 +62,10 @@ class Catalog {
   int FrameIndex(const Location& location);
 
   List<Place> frames_;
-  List<std::pair<int, int>> stacks_;               // parent, frame
-  List<std::tuple<std::string, int, int>> sites_;  // id, frame, the frame of `via`
+  List<std::pair<int, int>> stacks_;                        // parent, frame
+  List<std::tuple<std::string, int, int>> sites_;           // id, frame, the frame of `via`
+  List<std::tuple<int, std::string, std::string>> layers_;  // parent, name, class
+  List<std::string> tensors_;                               // what each is, without its layer
   List<HolderFields> holders_;
 };
 

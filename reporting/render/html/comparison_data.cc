@@ -42,7 +42,10 @@ Json ChangesData(std::vector<gate::SiteChange> changes, std::size_t most) {
   for (const gate::SiteChange& change : changes) {
     Json site = LocationData(change.site);
     if (change.site.via) site["via"] = LocationData(*change.site.via);
-    rows.push_back({{"site", std::move(site)}, {"old_bytes", change.old_bytes}, {"new_bytes", change.new_bytes}});
+    rows.push_back({{"site", std::move(site)},
+                    {"old_bytes", change.old_bytes},
+                    {"new_bytes", change.new_bytes},
+                    {"tensors", gate::TensorChangeWords(change)}});
   }
   return rows;
 }

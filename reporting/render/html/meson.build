@@ -7,6 +7,7 @@ page_files = files(
   'page/plot.js',
   'page/timeline.js',
   'page/table.js',
+  'page/layers.js',
   'page/flame.js',
   'page/moment.js',
   'page/segments.js',

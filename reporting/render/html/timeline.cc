@@ -8,6 +8,9 @@ namespace {
 
 // A block that outlives a whole exact stretch is listed only if it is tall enough to be seen: this share of the peak.
 constexpr std::int64_t kLargePerPeak = 1000;
+// A server may have a new shape for every request. Past this many, only blocks of a twentieth of the peak keep theirs.
+constexpr std::size_t kMostShapes = 2000;
+constexpr std::int64_t kLargeAnyway = kLargePerPeak / 20;
 
 }  // namespace
 
@@ -39,7 +42,11 @@ void Timeline::Add(const Lifetime& lifetime, std::int64_t end_tick) {
   if (from == ticks_.size() || ticks_[from] >= end_tick) return;
   const std::uint32_t to = FirstFrom(end_tick);
   const Block& block = lifetime.block;
-  const Portion holder{block.context, lifetime.category};
+  Portion holder{block.context, lifetime.category, block.description};
+  const format::Words shape = format::WordsOf({.shape = block.description.shape});
+  if (shapes_.size() < kMostShapes || (block.size >= kLargeAnyway * large_ && shapes_.size() < 2 * kMostShapes))
+    shapes_.insert(shape);
+  if (!shapes_.contains(shape)) holder.description.shape = {};
   if (!block.grouped) {
     bool single = IsExactAt(from, lifetime.since.tick) || IsExactAt(to, end_tick);
     if (!single && block.size >= large_ && exact_before_[to] > exact_before_[from] && large_left_ > 0) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "reporting/facts/history.h"
 #include "reporting/model/report.h"
 #include "reporting/render/html/moment_chooser.h"
@@ -17,11 +18,12 @@ namespace memtrace {
 struct Portion {
   ContextId context = 0;
   Category category = Category::kOther;
+  format::Description description{};
 
   auto operator<=>(const Portion&) const = default;
   template <typename Hash>
   friend Hash AbslHashValue(Hash hash, const Portion& holder) {
-    return Hash::combine(std::move(hash), holder.context, holder.category);
+    return Hash::combine(std::move(hash), holder.context, holder.category, format::WordsOf(holder.description));
   }
 };
 
@@ -75,6 +77,7 @@ class Timeline {
   std::int64_t large_ = 0;
   std::size_t most_changes_;
   std::size_t large_left_;
+  absl::flat_hash_set<format::Words> shapes_;  // those that the page has been given
   std::vector<SingleBlock> blocks_;
   absl::flat_hash_map<std::pair<std::uint32_t, Portion>, Sum> changes_;
 };

@@ -37,7 +37,8 @@ class Filler : public HistoryVisitor {
     // A phase lasts until the first allocation of the next.
     const Nanos time = now().time;
     if (phase_ != Phase::kUnknown) phases_.back().to = time;
-    const Phase phase = history().phases[lifetime.block.context];
+    const Phase phase =
+        IsWithin(time, history().evaluations) ? Phase::kEvaluation : history().phases[lifetime.block.context];
     if (phase == phase_) return;
     phase_ = phases_.size() < most_phases_ ? phase : Phase::kUnknown;
     if (phase_ != Phase::kUnknown) phases_.push_back({{time, time + 1}, NameIn(kPhaseNames, phase)});

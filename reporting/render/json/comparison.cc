@@ -22,6 +22,13 @@ Json ChangeJson(const Subject& subject, const SiteChange& change) {
                {"site", SiteToJson(change.site)},
                {"old_bytes", change.old_bytes},
                {"new_bytes", change.new_bytes}};
+  for (const auto& [key, tensor] : {std::pair("old_tensor", &change.old_tensor), {"new_tensor", &change.new_tensor}}) {
+    if (!*tensor) continue;
+    json[key] = {{"shape", OrNull((*tensor)->shape)},
+                 {"dtype", OrNull((*tensor)->dtype)},
+                 {"bytes", (*tensor)->bytes},
+                 {"count", (*tensor)->count}};
+  }
   if (!subject.process.empty()) json["process"] = subject.process;
   return json;
 }

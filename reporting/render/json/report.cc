@@ -113,6 +113,7 @@ Json DeviceToJson(const DeviceUsage& usage, Nanos start) {
                {"peak_phase", PhaseToJson(usage.peak)},
                {"peak_sites", SitesToJson(usage.peak)},
                {"peak_sites_exact", usage.peak.sites_exact},
+               {"peak_modules", LayersToJson(usage.whole_peak())},
                {"categories", CategoriesToJson(usage.peak.categories)},
                {"mapped_parameter_bytes", usage.peak.mapped_parameter_bytes},
                {"activation_modules", Each(usage.peak.activation_modules, GroupToJson)}};
@@ -141,7 +142,9 @@ Json HostDevicesToJson(const std::vector<DeviceUsage>& devices, const Report& re
     device["peak_exact"] = usage.peak_caveat.exact();
     device["peak_caveat"] = OrNull(CaveatWords(usage.peak_caveat));
     if (usage.at) device["at"] = MomentToJson(*usage.at, report.StartOf(usage.at->host));
-    if (!with_sites) device.erase("peak_sites");
+    for (const char* key : {"peak_sites", "peak_modules"}) {
+      if (!with_sites) device.erase(key);
+    }
   }
   return json;
 }
@@ -202,6 +205,7 @@ Json OomToJson(const Oom& oom, const Report& report, std::size_t process) {
                {"requested_bytes", oom.requested_bytes},
                {"live_bytes", oom.live_bytes},
                {"site", SiteToJson(oom.site)},
+               {"tensor", TensorToJson(oom.tensor)},
                {"process", process},
                {"pid", info.pid},
                {"rank", OrNull(info.rank)},

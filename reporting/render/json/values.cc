@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/strings/str_replace.h"
+#include "reporting/util/text.h"
 
 namespace memtrace {
 namespace {
@@ -67,6 +68,7 @@ Json GroupToJson(const GroupUsage& group) {
 Json SitesToJson(const Holding& holding, bool in_full) {
   return Each(holding.sites, [&](const SiteUsage& usage) {
     Json json = {{"site", SiteToJson(usage.site)}, {"bytes", usage.bytes}, {"count", usage.count}};
+    if (in_full) json["tensors"] = Each(usage.tensors, TensorToJson);
     if (in_full && !usage.origins.empty()) json["origins"] = Each(usage.origins, GroupToJson);
     for (const StackUsage& stack : in_full ? usage.stacks : std::span<const StackUsage>()) {
       Json entry = {{"bytes", stack.bytes}, {"count", stack.count}};
@@ -74,6 +76,27 @@ Json SitesToJson(const Holding& holding, bool in_full) {
       json["stacks"].push_back(std::move(entry));
     }
     return json;
+  });
+}
+
+Json TensorToJson(const TensorUsage& tensor) {
+  Json json = {{"shape", OrNull(tensor.shape)},
+               {"dtype", OrNull(tensor.dtype)},
+               {"operator", OrNull(tensor.op)},
+               {"module", OrNull(tensor.module)},
+               {"category", NameIn(kCategoryNames, tensor.category)},
+               {"bytes", tensor.bytes},
+               {"count", tensor.count}};
+  if (tensor.role != TensorRole::kNone) json["role"] = NameIn(kTensorRoleNames, tensor.role);
+  return json;
+}
+
+Json LayersToJson(const Holding& holding) {
+  return Each(holding.layers, [](const LayerUsage& layer) {
+    return Json{{"path", layer.path},
+                {"class", layer.class_name},
+                {"bytes", layer.bytes},
+                {"categories", CategoriesToJson(layer.categories)}};
   });
 }
 
@@ -86,6 +109,7 @@ Json CategoriesToJson(const CategoryBytes& categories) {
 Json HoldingToJson(const Holding& holding) {
   Json json = {
       {"bytes", holding.bytes}, {"sites", SitesToJson(holding)}, {"categories", CategoriesToJson(holding.categories)}};
+  if (!holding.layers.empty()) json["modules"] = LayersToJson(holding);
   if (!holding.groups.empty()) json["groups"] = Each(holding.groups, GroupToJson);
   return json;
 }

@@ -33,8 +33,10 @@ Json SiteToJson(const Site& site);
 Json StackToJson(const Stack& stack);
 Json HolderToJson(const Holder& holder);
 Json GroupToJson(const GroupUsage& group);
-// {"site", "bytes", "count"} for each site, and with `in_full` their origins and stacks.
+// {"site", "bytes", "count"} for each site, and with `in_full` their tensors, origins and stacks.
 Json SitesToJson(const Holding& holding, bool in_full = true);
+Json TensorToJson(const TensorUsage& tensor);
+Json LayersToJson(const Holding& holding);
 Json CategoriesToJson(const CategoryBytes& categories);
 Json HoldingToJson(const Holding& holding);
 Json FindingToJson(const Finding& finding);

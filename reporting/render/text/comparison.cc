@@ -48,6 +48,9 @@ std::string SitesText(const SiteList& list, const Terminal& terminal) {
     absl::StrAppend(&text, terminal.Paint(change.growth() > 0 ? Ink::kRed : Ink::kGreen, first), rest,
                     terminal.Paint(Ink::kCyan, Describe(change.site)), "\n",
                     SourceText(change.site, first.size() + rest.size(), terminal));
+    if (const std::string tensors = TensorChangeWords(change); !tensors.empty()) {
+      absl::StrAppend(&text, std::string(first.size() + rest.size(), ' '), TerminalSafe(tensors), "\n");
+    }
   }
   if (list.left_out > 0) {
     absl::StrAppendFormat(&text, "%12s  in %s\n",

@@ -36,16 +36,22 @@ std::string PeakRange(const Steps& steps) {
   return text;
 }
 
-std::string SplitWords(const MemorySplit& split) {
-  std::vector<std::string> parts = {"tensors " + FormatBytes(split.tensors)};
-  for (const auto& [name, bytes] : {std::pair{"other heap ", split.other_heap},
+// Memory is sampled only now and then, so the line says when, and says so if the tensors were far from their peak then.
+std::string SplitWords(const MemorySplit& split, const ProcessReport& process) {
+  std::vector<std::string> parts;
+  for (const auto& [name, bytes] : {std::pair{"tensors ", split.tensors},
+                                    {"other heap ", split.other_heap},
                                     {"freed but kept by malloc ", split.kept_by_malloc},
                                     {"libraries and mapped files ", split.files},
                                     {"shared ", split.shared},
                                     {"the rest ", split.rest}}) {
     if (bytes > 0) parts.push_back(name + FormatBytes(bytes));
   }
-  return absl::StrCat(FormatBytes(split.rss), " resident when sampled: ", absl::StrJoin(parts, ", "), ".");
+  const DeviceUsage* cpu = process.FindDevice(format::kCpuDevice);
+  const bool off_peak = cpu != nullptr && split.tensors < cpu->own_tensors_peak.bytes / 2;
+  return absl::StrCat(FormatBytes(split.rss), " resident when sampled at ",
+                      FormatDuration(split.time - process.info.start_time),
+                      off_peak ? ", which was not at the tensors' peak: " : ": ", absl::StrJoin(parts, ", "), ".");
 }
 
 }  // namespace
@@ -57,8 +63,21 @@ std::string RenderCategoryDetail(const Holding& holding, const Terminal& termina
     if (modules.size() == kModulesInText || 50 * group.bytes < activations) break;
     modules.push_back(absl::StrCat(group.label, " ", FormatPercent(group.bytes, activations)));
   }
-  if (10 * activations < holding.bytes || modules.empty()) return "";
-  return RenderParagraph("  ", Ink::kPlain, "activations by module: " + absl::StrJoin(modules, ", "), terminal);
+  std::int64_t casts = 0;
+  for (const SiteUsage& usage : holding.sites) {
+    for (const TensorUsage& tensor : usage.tensors)
+      casts += tensor.role == TensorRole::kAutocastWeight ? tensor.bytes : 0;
+  }
+  std::string text;
+  if (10 * activations >= holding.bytes && !modules.empty()) {
+    text += RenderParagraph("  ", Ink::kPlain, "activations by module: " + absl::StrJoin(modules, ", "), terminal);
+  }
+  if (100 * casts > holding.bytes) {
+    text += RenderParagraph("  ", Ink::kPlain,
+                            absl::StrCat(FormatBytes(casts), " of the temporaries are autocast's copies of weights"),
+                            terminal);
+  }
+  return text;
 }
 
 std::string RenderStepsAndMemory(const Report& report, std::size_t rows, const Terminal& terminal) {
@@ -76,7 +95,8 @@ std::string RenderStepsAndMemory(const Report& report, std::size_t rows, const T
   }
   const ProcessMemory& memory = process->memory;
   if (memory.split)
-    text += RenderParagraph(absl::StrCat("Memory", who, ": "), Ink::kBold, SplitWords(*memory.split), terminal);
+    text +=
+        RenderParagraph(absl::StrCat("Memory", who, ": "), Ink::kBold, SplitWords(*memory.split, *process), terminal);
   std::vector<std::string> sites;
   for (std::size_t i = 0; i < std::min(memory.heap_sites.size(), rows); ++i) {
     sites.push_back(

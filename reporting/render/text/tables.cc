@@ -92,9 +92,21 @@ std::string RenderStacksOf(const SiteUsage& usage, const Terminal& terminal) {
   return text;
 }
 
+// The kind of tensor that makes up the most of a site, with its share unless that is nearly all.
+std::string RenderTensorOf(const SiteUsage& usage, const Terminal& terminal) {
+  const std::vector<TensorUsage> tensors = FoldTensors(usage.tensors);
+  const auto known = std::ranges::find_if(tensors, [](const TensorUsage& tensor) { return !tensor.Label().empty(); });
+  if (known == tensors.end()) return "";
+  const std::string share =
+      known->bytes >= usage.bytes - usage.bytes / 100 ? "" : FormatPercent(known->bytes, usage.bytes) + " is ";
+  const std::size_t indent = kFiguresWidth + 2;
+  return Spaces(indent) + Wrap(TerminalSafe(share + known->Label()), terminal.width, indent) + "\n";
+}
+
 std::string RenderSite(const SiteUsage& usage, std::int64_t whole, std::size_t column, const Terminal& terminal) {
   std::string text = Figures(usage.bytes, usage.count, whole) +
-                     Describe(InTable(usage.site, terminal), kFiguresWidth, column, terminal) + "\n";
+                     Describe(InTable(usage.site, terminal), kFiguresWidth, column, terminal) + "\n" +
+                     RenderTensorOf(usage, terminal);
   std::string detail;
   if (usage.site.via) detail = "via " + PlaceOf(*usage.site.via) + FunctionOf(*usage.site.via);
   if (!usage.origins.empty()) {
@@ -119,10 +131,40 @@ std::string RenderRest(const std::vector<Usage>& all, std::size_t shown, std::in
   return terminal.Paint(Ink::kDim, Figures(rest.bytes, rest.count, whole) + label) + "\n";
 }
 
+std::string RenderLayers(const Holding& holding, std::size_t rows, const Terminal& terminal) {
+  // A tree needs more rows than a list, since a parent repeats its children's bytes.
+  constexpr std::size_t kRowsPerSite = 3;
+  const std::size_t most = rows > SIZE_MAX / 2 / kRowsPerSite ? SIZE_MAX - 1 : rows * kRowsPerSite;
+  std::string text =
+      terminal.Paint(Ink::kDim, absl::StrFormat("%11s %5s %7s  %s", "size", "share", "blocks", "layer")) + "\n";
+  for (const FoldedLayer& layer : FoldLayers(holding.layers, most)) {
+    std::string note = layer.path.empty() ? "" : "  " + layer.class_name;
+    if (layer.instances > 1)
+      absl::StrAppend(&note, "  ", FormatCount(layer.instances), " × ", FormatBytes(layer.bytes / layer.instances));
+    absl::StrAppend(&text, Figures(layer.bytes, layer.count, holding.bytes), Spaces(2 * layer.depth),
+                    terminal.Paint(Ink::kCyan, layer.path.empty() ? layer.class_name : layer.path),
+                    terminal.Paint(Ink::kDim, note), "\n");
+  }
+  GroupUsage rest{.bytes = holding.bytes};
+  for (const SiteUsage& usage : holding.sites) rest.count += usage.count;
+  for (const LayerUsage& layer : holding.layers) {
+    if (layer.parent != LayerUsage::kNoParent) continue;
+    rest.bytes -= layer.bytes;
+    rest.count -= layer.count;
+  }
+  if (rest.bytes > 0) absl::StrAppend(&text, Figures(rest.bytes, rest.count, holding.bytes), "(no layer)\n");
+  if (FoldLayers(holding.layers, most + 1).size() > most) {
+    absl::StrAppend(&text, Spaces(kFiguresWidth),
+                    terminal.Paint(Ink::kDim, "smaller layers are left out (--top N shows more)"), "\n");
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string RenderHolding(const Holding& holding, std::size_t rows, const Terminal& terminal) {
   if (holding.sites.empty()) return "";
+  if (holding.shows_layers) return RenderLayers(holding, rows, terminal);
   const bool grouped = !holding.groups.empty();
   const std::size_t available = grouped ? holding.groups.size() : holding.sites.size();
   const std::size_t shown = std::min(available, rows);

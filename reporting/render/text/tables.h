@@ -10,7 +10,7 @@
 
 namespace memtrace {
 
-// The largest `rows` sites, or groups if the holding has them, and one line for the rest.
+// The largest `rows` sites, or the groups or layers that were asked for, and one line for the rest.
 std::string RenderHolding(const Holding& holding, std::size_t rows, const Terminal& terminal);
 
 // `start`, then the site and as much of its source as the line has room for.

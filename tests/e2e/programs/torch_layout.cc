@@ -2,6 +2,7 @@
 #include <ATen/MapAllocator.h>
 #include <ATen/ops/from_blob.h>
 #include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/input_buffer.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -28,6 +29,14 @@ static_assert(offsetof(c10::TensorImpl, storage_) == kBase);
 static_assert(offsetof(c10::StorageImpl, data_ptr_) == kBase + offsetof(ours::Storage, pointer));
 static_assert(offsetof(c10::StorageImpl, size_bytes_) == kBase + offsetof(ours::Storage, size));
 static_assert(offsetof(at::TensorMaker, data_) == 0);
+
+constexpr std::size_t kSizes = offsetof(c10::TensorImpl, sizes_and_strides_);
+static_assert(kSizes == kBase + ours::kSizesOffsets[0] || kSizes == kBase + ours::kSizesOffsets[1]);
+static_assert(offsetof(c10::TensorImpl, data_type_) == kSizes + ours::kDtypeAfterSizes);
+static_assert(C10_SIZES_AND_STRIDES_MAX_INLINE_SIZE == ours::kInlineRank);
+static_assert(offsetof(c10::TensorImpl, version_counter_) == kBase + ours::kVersionCounter);
+static_assert(offsetof(c10::VariableVersion::VersionCounter, version_) == kBase);
+static_assert(offsetof(torch::autograd::InputBuffer, buffer) == 0);
 
 static_assert(ours::kMapSharedMemory == at::ALLOCATOR_MAPPED_SHAREDMEM);
 static_assert(ours::kMapNoCreate == at::ALLOCATOR_MAPPED_NOCREATE);

@@ -55,7 +55,8 @@ async function showComparison(root, comparison, runs) {
   }));
   const title = el("h2");
   const changes = new Table([...changeColumns(), textColumn("Site", (row) => siteLabel(row.site), "22%"),
-                             textColumn("Function", (row) => row.site.function, "14%"), sourceColumn((row) => row.site)],
+                             textColumn("Function", (row) => row.site.function, "14%"), sourceColumn((row) => row.site),
+                             textColumn("Tensors", (row) => row.tensors, "24%")],
                             {name: "Changes", sortBy: 0, limit: 8, empty: "Every site holds what it held."});
   let current;
   const peaks = new Table([

@@ -57,8 +57,8 @@ const tooltip = {
 
 const SERIES_COLOURS = 7;
 const REST_COLOUR = "--series-rest";
-const seriesColour = (index) => (index < SERIES_COLOURS ? `--series-${index}` : REST_COLOUR);
-const categoryColour = (run, index) => (index >= run.categories.indexOf("other") ? REST_COLOUR : seriesColour(index));
+const siteColour = (index) => `--site-${index}`;
+const categoryColour = (run, index) => (index >= run.categories.indexOf("other") ? REST_COLOUR : `--series-${index}`);
 const swatch = (colour) => el("span.swatch", {style: `background: var(${colour})`});
 
 /** A bar whose parts are bytes by category, out of `whole`. */

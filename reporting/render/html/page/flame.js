@@ -17,12 +17,16 @@ function mergeableFrames(run, stack) {
   return python.length ? python : frames;
 }
 
-/** The user's own frames and the site's `via`; where there are none, the innermost frame. */
+/**
+ * The user's own frames and the site's `via`; where there are none, the innermost frame. Where the user's line only calls
+ * a library, the layers stand between the two.
+ */
 function foldedFrames(run, holder) {
   const frames = mergeableFrames(run, holder.stack);
   const {via} = run.sites[holder.site];
   const viaIndex = via ? frames.findLastIndex((frame) => frame.line === via.line && frame.function === via.function) : -1;
   const kept = frames.filter((frame, index) => frame.own || index === viaIndex);
+  if (via) kept.splice(viaIndex < 0 ? kept.length : -1, 0, ...lineageOf(holder.layer).map((layer) => kinOf(run, layer)));
   return kept.length ? kept : frames.slice(-1);
 }
 
@@ -34,7 +38,7 @@ class Flame {
 
   /** `matches(entry)` says which entries the search keeps bright. */
   show(run, alive, showLibraries, matches) {
-    const branch = (frame, parent) => ({frame, parent, bytes: 0, count: 0, matched: false, children: new Map(), categories: run.categories.map(() => 0)});
+    const branch = (frame, parent) => ({frame, parent, bytes: 0, count: 0, matched: false, layers: new Set(), children: new Map(), categories: run.categories.map(() => 0)});
     this.run = run;
     this.root = branch(null, null);
     for (const entry of alive) {
@@ -44,6 +48,7 @@ class Flame {
         node.count += entry.count;
         node.categories[entry.holder.category] += entry.bytes;
         node.matched ||= matched;
+        if (node.frame?.isLayer) node.layers.add(lineageOf(entry.holder.layer).find((layer) => layer.kin === node.frame));
         return node;
       };
       const frames = showLibraries ? mergeableFrames(run, entry.holder.stack) : foldedFrames(run, entry.holder);
@@ -82,7 +87,8 @@ class Flame {
 
   drawCell(node, depth, left, width) {
     const {frame, bytes} = node;
-    const name = frame ? `${shortPlace(frame)} ${frame.function}` : "All tensors";
+    const layers = [...node.layers];
+    const name = layers.length ? kinName(layers) : frame ? `${shortPlace(frame)} ${frame.function}` : "All tensors";
     const tint = frame ? categoryColour(this.run, indexOfLargest(node.categories)) : REST_COLOUR;
     return el(`button${frame && !frame.own ? ".library" : ""}${node.matched ? "" : ".dim"}`, {
       type: "button", tabindex: -1, "data-bytes": bytes, "aria-label": `${name}, ${formatBytes(bytes)}`,
@@ -90,7 +96,7 @@ class Flame {
       onclick: () => this.zoomTo(node),
       ...tooltip.on(() => [
         el("b", null, `${formatBytes(bytes)} in ${plural(node.count, "block")}, ${formatShare(bytes, this.root.bytes)}`),
-        frame && [el("div", null, `${place(frame)} in ${frame.function}`), el("code", null, frame.source)],
+        layers.length ? el("div", null, `Layer ${foldedPath(layers)}`) : frame && [el("div", null, `${place(frame)} in ${frame.function}`), el("code", null, frame.source)],
         categoryBar(this.run, node.categories, bytes)]),
     }, width > 0.02 && `${name} · ${formatBytes(bytes)}`);
   }

@@ -1,4 +1,6 @@
-// What is alive at the selected moment: a flame graph, and a table of sites that opens into whole stacks.
+// What is alive at the selected moment: a flame graph, a table of sites that opens into whole stacks, and the layers.
+
+const TENSORS_PER_STACK = 6;
 
 function frameLine(frame) {
   if (frame.native) return el("div.code.muted", null, `${frame.function} (${frame.file})`);
@@ -28,24 +30,31 @@ class MomentPanel {
   constructor() {
     this.heading = el("h2.moment", {"aria-live": "polite"});
     this.caption = el("span.note.grow");
-    this.search = el("input", {type: "search", placeholder: "Search files, functions, source", "aria-label": "Search stacks", oninput: () => this.draw()});
+    this.search = el("input", {type: "search", placeholder: "Search code, layers, shapes", "aria-label": "Search stacks", oninput: () => this.draw()});
     this.libraries = el("input", {type: "checkbox", onchange: () => this.draw()});
     this.found = el("p.note", {"aria-live": "polite"});
     this.flame = new Flame();
+    this.layers = new LayerTree();
     const siteOf = (row) => this.run.sites[row.site];
+    // A line that only calls a library, such as `trainer.train()`, is the same in every row. The layer and the library's line say more.
+    const lineOf = (row) => siteOf(row).via ?? siteOf(row);
+    const labelOf = (row) => (siteOf(row).via ? `${row.main.path && `${shortPath(row.main.path)} · `}${shortPlace(lineOf(row))} from ${shortPlace(siteOf(row))}` : siteLabel(siteOf(row)));
+    const tensorsOf = ({main, site}) => [main.tensor && main.share < 0.99 && `${formatShare(main.share, 1)} is`, main.tensor,
+                                         main.path && !this.run.sites[site].via && `in ${main.path}`].filter(Boolean).join(" ");
     const categoryOf = (row) => indexOfLargest(row.categories);
     this.table = new Table([
       bytesColumn("Bytes", (row) => row.bytes),
       {title: "Share", width: "130px", cell: (row) => el("div.meter", null, categoryBar(this.run, row.categories, this.total), el("span", null, formatShare(row.bytes, this.total)))},
       countColumn("Blocks", (row) => row.count),
       textColumn("Category", (row) => this.run.categories[categoryOf(row)] + (row.categories[categoryOf(row)] < row.bytes ? " +" : ""), "116px"),
-      {title: "Site", width: "20%", key: (row) => siteLabel(siteOf(row)), cell: (row, toggle) => toggle(siteLabel(siteOf(row)))},
-      textColumn("Function", (row) => siteOf(row).function, "13%"),
-      sourceColumn(siteOf),
+      {title: "Site", width: "20%", key: labelOf, cell: (row, toggle) => toggle(labelOf(row))},
+      textColumn("Function", (row) => lineOf(row).function, "12%"),
+      sourceColumn(lineOf),
+      textColumn("Tensors", tensorsOf, "22%"),
     ], {name: "Sites", sortBy: 0, id: (row) => siteOf(row), detail: (row) => this.drawStacks(row.entries)});
     this.node = el("section.panel", {id: "moment"},
                    el("div.bar", null, this.heading, this.caption, el("label", null, this.libraries, " Library frames"), this.search),
-                   this.flame.node, this.found, this.table.node);
+                   this.flame.node, this.found, this.table.node, this.layers.node);
   }
 
   showMoment(series, moment, prefix = "") {
@@ -71,13 +80,13 @@ class MomentPanel {
     this.draw();
   }
 
-  /** Whether an entry has the search's words in its category or in any frame of its stacks. */
+  /** Whether an entry has the search's words in its category, its shape, its layer or any frame of its stacks. */
   matcher() {
     const {run} = this;
     const words = this.search.value.toLowerCase().split(/\s+/).filter(Boolean);
     const textOf = (frame) => (frame.text ??= `${place(frame)} ${frame.function} ${frame.source}`.toLowerCase());
     return ({holder}) => words.every((word) => run.categories[holder.category].includes(word) ||
-      textOf(run.sites[holder.site]).includes(word) ||
+      textOf(run.sites[holder.site]).includes(word) || (holder.text ??= holderWords(holder).toLowerCase()).includes(word) ||
       [holder.stack, holder.origin].some((stack) => framesOf(run, stack).some((frame) => textOf(frame).includes(word))));
   }
 
@@ -99,15 +108,29 @@ class MomentPanel {
     const matched = sum([...matching].map((entry) => entry.bytes));
     fill(this.found, searching && `${formatBytes(matched)} (${formatShare(matched, this.total)}) has that in its stack.`);
     this.table.empty = searching ? "No stack matches." : "No tensor is alive.";
+    for (const row of rows.values()) row.main = mainTensor(run, row.entries);
     this.table.show([...rows.values()]);
+    this.layers.show(run, matching, this.total);
   }
 
   drawStacks(entries, shown = 3) {
     const {run} = this;
     const libraries = this.libraries.checked;
-    const sorted = [...entries].sort((a, b) => b.bytes - a.bytes);
-    const node = el("div", null, sorted.slice(0, shown).map(({holder, bytes, count}) => [
+    const stacks = new Map();
+    for (const entry of [...entries].sort((a, b) => b.bytes - a.bytes)) {
+      const {holder} = entry;
+      const key = [holder.stack, holder.origin, holder.category, holder.earlier].join();
+      if (!stacks.has(key)) stacks.set(key, {holder, bytes: 0, count: 0, parts: []});
+      const stack = stacks.get(key);
+      stack.bytes += entry.bytes;
+      stack.count += entry.count;
+      if (holderWords(holder)) stack.parts.push(entry);
+    }
+    const sorted = [...stacks.values()].sort((a, b) => b.bytes - a.bytes);
+    const node = el("div", null, sorted.slice(0, shown).map(({holder, bytes, count, parts}) => [
       el("h3", null, swatch(categoryColour(run, holder.category)), `${formatBytes(bytes)} in ${plural(count, "block")}, ${run.categories[holder.category]}`),
+      parts.slice(0, TENSORS_PER_STACK).map((part) => el("div.code", null, `${formatBytes(part.bytes)}: ${holderWords(part.holder)}`)),
+      parts.length > TENSORS_PER_STACK && el("div.note", null, `and ${formatCount(parts.length - TENSORS_PER_STACK)} more`),
       stackNode(run, holder.stack, libraries),
       holder.earlier === 1 && el("p.note", null, "The C++ frames were taken for an earlier block of this Python stack and size class."),
       holder.origin >= 0 && [el("p.note", null, "Allocated in backward, for the forward operation at:"), stackNode(run, holder.origin, libraries)],

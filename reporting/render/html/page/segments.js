@@ -26,7 +26,7 @@ class SegmentPanel {
       if (site >= 0) held.set(site, (held.get(site) ?? 0) + bytes);
     }
     const top = [...held.keys()].sort((a, b) => held.get(b) - held.get(a)).slice(0, SERIES_COLOURS);
-    const colourOf = (site) => (top.includes(site) ? seriesColour(top.indexOf(site)) : REST_COLOUR);
+    const colourOf = (site) => (top.includes(site) ? siteColour(top.indexOf(site)) : REST_COLOUR);
 
     const drawSegment = (segment) => el("div.segment", {style: `width: ${100 * segment.bytes / scale}%`},
       segment.blocks.map(([offset, bytes, site, count]) => el("span", {

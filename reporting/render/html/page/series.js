@@ -13,7 +13,9 @@ async function unpack(id) {
 function expandRun(run) {
   run.frames = run.frames.map(([file, line, name, source, own, native]) => ({file, line, function: name, source, own, native}));
   run.sites = run.sites.map(([, frame, via]) => ({...run.frames[frame], via: run.frames[via]}));
-  run.holders = run.holders.map(([site, stack, origin, category, earlier]) => ({site, stack, origin, category, earlier}));
+  run.layers.forEach(([parent, name, type], index) => { run.layers[index] = {parent: run.layers[parent], name, type}; });
+  run.holders = run.holders.map(([site, stack, origin, category, earlier, tensor, layer]) =>
+    ({site, stack, origin, category, earlier, tensor: run.tensors[tensor], layer: run.layers[layer]}));
   run.stacks.parent = run.stacks.parent_distance.map((distance, stack) => stack - distance);
   return run;
 }
@@ -188,7 +190,7 @@ class Series {
     const top = [...sites.keys()].filter((s) => weight[s] >= 1)
       .sort((a, b) => leaking.has(b) - leaking.has(a) || weight[b] - weight[a]).slice(0, SERIES_COLOURS)
       .sort((a, b) => mean[b] / weight[b] - mean[a] / weight[a]);  // the steadiest lie lowest
-    const bands = top.map((s, index) => ({label: siteLabel(sites[s], shortPlace), colour: seriesColour(index)}));
+    const bands = top.map((s, index) => ({label: siteLabel(sites[s], shortPlace), colour: siteColour(index)}));
     bands.push({label: "other sites", colour: REST_COLOUR});
     return {bands, bandOf: Int32Array.from(holders, ({site}) => (top.includes(site) ? top.indexOf(site) : top.length))};
   }

@@ -181,7 +181,7 @@ class Timeline {
       const site = series.run.sites[holder.site];
       const life = block.freed === undefined ? "" : `, freed ${formatDuration(block.freed - block.born)} later`;
       return tooltip.show(event, row(swatch(grouping.bands[grouping.bandOf[block.holder]].colour), `One block, ${series.run.categories[holder.category]}`, block.bytes),
-                          el("div", null, `${siteLabel(site)} in ${site.function}`), el("code", null, site.source),
+                          el("div", null, holderWords(holder)), el("div", null, `${siteLabel(site)} in ${site.function}`), el("code", null, site.source),
                           el("div.muted", null, `Allocated at ${formatTime(block.born, 1e3)}${life}`));
     }
     const column = plot.columnAt(event.offsetX);
