@@ -9,6 +9,7 @@ Command RunCommand();
 Command FitCommand();
 Command ReportCommand();
 Command WatchCommand();
+Command HoldersCommand();
 Command DiffCommand();
 Command CheckCommand();
 Command ExportCommand();
@@ -23,6 +24,7 @@ std::vector<Command> Commands() {
       FitCommand(),         //
       ReportCommand(),      //
       WatchCommand(),       //
+      HoldersCommand(),     //
       DiffCommand(),        //
       CheckCommand(),       //
       ExportCommand(),      //

@@ -20,9 +20,7 @@ using Side = gate::Remark::Side;
 // Gives a side the moment that `flag` names. A saved report has only the one that it was saved with.
 absl::Status MoveTo(const When& when, const std::string& flag, const Arguments& arguments, LoadedRun& side) {
   if (side.run) return ChooseMoment(when, flag, arguments, side);
-  if (when.kind == When::Kind::kPeak) {
-    side.report.at = when;
-  } else if (!side.report.at) {
+  if (!side.report.at) {
     return absl::InvalidArgumentError(absl::StrCat(side.name, ": this report was saved without --at, so it holds only ",
                                                    "the peak; save it with `memtrace report --json --at ", when.text,
                                                    "`"));

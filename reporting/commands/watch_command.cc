@@ -1,6 +1,5 @@
 // `memtrace watch`.
 #include <algorithm>
-#include <csignal>
 #include <cstddef>
 #include <cstdio>
 #include <filesystem>
@@ -24,6 +23,7 @@
 #include "reporting/util/page_server.h"
 #include "reporting/util/screen.h"
 #include "reporting/util/status.h"
+#include "reporting/util/stop_signals.h"
 #include "reporting/util/terminal.h"
 #include "reporting/util/text.h"
 #include "reporting/wording/live.h"
@@ -38,26 +38,24 @@ constexpr Nanos kShortestInterval = 10 * kMillisecond;
 // A job makes its folder at its first tensor, which comes after its imports. A name that was mistyped never appears.
 constexpr Nanos kWaitForFolder = 20'000 * kMillisecond;
 constexpr Nanos kWaitForTrace = 600'000 * kMillisecond;
-
-volatile std::sig_atomic_t asked_to_stop = 0;
-
-// The terminal must be put back. A second signal ends the process as usual.
-void CatchStopSignals() {
-  struct sigaction action {};
-  action.sa_handler = [](int) { asked_to_stop = 1; };
-  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
-  for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
-}
+// For a moment, a new run is an empty folder, which is otherwise an error.
+constexpr Nanos kWaitForFirstFile = 2'000 * kMillisecond;
 
 absl::StatusOr<Run> AwaitRun(const std::vector<std::string>& paths, bool once) {
   const Nanos began = MonotonicNow();
+  Nanos last_absent = began;
   for (bool said = false;; Sleep(100 * kMillisecond)) {
     absl::StatusOr<Run> run = OpenRunAloud(paths);
-    if (once || !absl::IsNotFound(run.status())) return run;
+    if (once || run.ok()) return run;
+    if (!absl::IsNotFound(run.status())) {
+      if (MonotonicNow() - last_absent > kWaitForFirstFile) return run;
+      continue;
+    }
+    last_absent = MonotonicNow();
     std::error_code error;
     const std::string path = paths.empty() ? kDefaultRunFolder : paths.front();
     const Nanos patience = std::filesystem::is_directory(path, error) ? kWaitForTrace : kWaitForFolder;
-    if (MonotonicNow() - began > patience) return run;
+    if (last_absent - began > patience) return run;
     if (!std::exchange(said, true))
       PrintNotice(absl::StrCat("waiting up to ", FormatDuration(patience), " for a trace to appear in ", path));
   }
@@ -241,7 +239,7 @@ absl::StatusOr<int> Watch(const Arguments& arguments) {
     MEMTRACE_RETURN_IF_ERROR(display->Show(live));
     // A signal that comes just before a wait does not interrupt it, so no wait is long.
     for (Nanos left = next - MonotonicNow(); going; left = next - MonotonicNow()) {
-      going = asked_to_stop == 0 && display->Wait(live, std::clamp<Nanos>(left, 0, 500 * kMillisecond));
+      going = !StopWasAsked() && display->Wait(live, std::clamp<Nanos>(left, 0, 500 * kMillisecond));
       if (left <= 0) break;
     }
   }

@@ -10,9 +10,10 @@
 #include <csignal>
 #include <memory>
 #include <optional>
-#include <vector>
+#include <utility>
 
 #include "reporting/live/alarm.h"
+#include "reporting/live/holder_request.h"
 #include "reporting/live/outlook.h"
 #include "reporting/util/clock.h"
 #include "reporting/util/status.h"
@@ -36,13 +37,42 @@ Run AwaitLaunch(const std::string& out_folder, const std::string& launch, Nanos 
   }
 }
 
+// The library looks for holders sparingly, and may not have done so since this leak began. Gives whether it has now.
+absl::StatusOr<bool> LookForHolder(FollowedRun& followed, const Threat& threat) {
+  constexpr double kLongestWaitSeconds = 30;
+  constexpr Nanos kPoll = 100'000'000;
+  const auto member = std::ranges::find_if(followed.members(), [&](const FollowedRun::Member& m) {
+    return !m.process->ended() && m.name == threat.process->name &&
+           m.process->pulse().info.host == threat.process->host;
+  });
+  if (member == followed.members().end()) return false;
+  const absl::StatusOr<std::unique_ptr<HolderRequest>> request = HolderRequest::Make(*member);
+  const double patience = std::min(*threat.device->seconds_left / 10, kLongestWaitSeconds);
+  const Nanos deadline = MonotonicNow() + static_cast<Nanos>(patience * 1e9);
+  while (request.ok() && (*request)->Pending(followed, {}) && MonotonicNow() < deadline) {
+    Sleep(kPoll);
+    MEMTRACE_RETURN_IF_ERROR(followed.CatchUp(/*thorough=*/true));
+  }
+  return request.ok() && (*request)->answer().looked();
+}
+
 absl::Status KeepLookout(const Run& run, const std::string& launch) {
   FollowedRun followed(RunFiles(run, launch), {});
+  bool has_asked = false;
   for (Alarm alarm;; Sleep(kLookoutInterval)) {
     MEMTRACE_RETURN_IF_ERROR(followed.CatchUp(/*thorough=*/false));
     followed.Analyse(/*thorough=*/false);
-    const LiveRun live = OutlookOf(followed);
-    const std::optional<Threat> threat = alarm.Check(live);
+    LiveRun live = OutlookOf(followed);
+    std::optional<Threat> threat = alarm.Check(live);
+    if (threat && threat->leak->kind == FindingKind::kLeak && !threat->leak->holder &&
+        !std::exchange(has_asked, true)) {
+      MEMTRACE_ASSIGN_OR_RETURN(const bool looked, LookForHolder(followed, *threat));
+      if (looked) {
+        followed.Analyse(/*thorough=*/true);
+        live = OutlookOf(followed);
+        threat = alarm.Check(live);
+      }
+    }
     if (!threat) continue;
     PrintNotice(ExhaustionWarning(live, *threat->process, *threat->device, *threat->leak));
     return absl::OkStatus();

@@ -9,10 +9,14 @@ namespace {
 
 // Most jobs end before a slower leak matters. One that does not is warned when it comes this near.
 constexpr double kHorizonSeconds = 24 * 3600;
-// A buffer that is filling looks like a leak until it is full. So the alarm spends a small part of the time left on
-// seeing whether the growth goes on.
-constexpr double kShareSpentWaiting = 0.02;
-constexpr double kLongestWaitSeconds = 120;
+
+// A buffer or a cache that is filling looks like a leak until it is full. So the alarm spends a small part of the time
+// left on seeing whether the growth goes on, and a larger part only where that would be a mere moment.
+double SecondsToWait(double seconds_left) {
+  constexpr double kShortest = 8;
+  constexpr double kLongest = 120;
+  return std::min(std::clamp(seconds_left / 50, kShortest, kLongest), seconds_left / 4);
+}
 
 // The fastest of those that fill the device's room.
 const Finding* CauseOf(const LiveRun& run, std::size_t process, const LiveDevice& device) {
@@ -40,7 +44,7 @@ std::optional<Threat> Alarm::Check(const LiveRun& run) {
       const std::string key = process.KeyOf(device);
       const Nanos since = since_[key] = before.contains(key) ? before.at(key) : run.length;
       const double lasted = static_cast<double>(run.length - since) / 1e9;
-      if (lasted < std::min(*device.seconds_left * kShareSpentWaiting, kLongestWaitSeconds)) continue;
+      if (lasted < SecondsToWait(*device.seconds_left)) continue;
       if (!nearest || device.seconds_left < nearest->device->seconds_left) nearest = {&process, &device, leak};
     }
   }

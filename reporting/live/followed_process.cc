@@ -13,6 +13,8 @@ namespace {
 
 // Of a process on another host or in another container, only its trace tells whether it lives.
 constexpr Nanos kSilenceOfTheDead = Nanos{600} * 1'000'000'000;
+// Another host's clock may be ahead, and a lag must still show.
+constexpr Nanos kLeastLag = 1'000'000;
 constexpr std::int64_t kRowsPerRound = 1024;
 // So that a quiet process is never behind: one round finishes a file, one reads the next, and one finds the end.
 constexpr int kFewestRounds = 3;
@@ -72,7 +74,7 @@ void FollowedProcess::TakePulse(bool replaced_by_exec, bool unread) {
   } else if (replaced_by_exec) {
     pulse_.ending = Ending::kExec;
   } else if (unread) {
-    pulse_.behind = std::max<Nanos>(clock - state.now.time, 1);
+    pulse_.behind = std::max(clock - state.now.time, kLeastLag);
   } else if (gone_ || (!local_ && clock - state.now.time > kSilenceOfTheDead)) {
     pulse_.ending = Ending::kDied;
   } else {

@@ -30,8 +30,8 @@ void FollowedRun::AdmitNewcomers() {
   std::ranges::stable_sort(newcomers, {}, [](const ProcessTrace* trace) { return trace->info.start_unix; });
   for (const ProcessTrace* trace : newcomers) {
     members_.push_back({std::make_unique<FollowedProcess>(*trace)});
-    start_unix_ = std::min(start_unix_, trace->info.start_unix);
-    if (trace->info.worker) continue;
+    if (!first_ || trace->info.start_unix < first_->start_unix) first_ = trace->info;
+    if (std::ranges::count(launchers_, trace->info.parent_pid, &LocalProcess::pid) > 0) continue;
     for (const LocalProcess& launcher : LaunchersOf(trace->info)) launchers_.insert(launcher);
   }
 }

@@ -13,12 +13,12 @@
 #include "absl/status/status.h"
 #include "reporting/live/followed_process.h"
 #include "reporting/live/time_share.h"
+#include "reporting/model/live.h"
 #include "reporting/read/liveness.h"
 #include "reporting/read/run_files.h"
 
 namespace memtrace {
 
-inline constexpr const char* kWorkersName = "workers";
 // Main processes without a rank get a name each up to this many on a host. The rest count among the workers.
 inline constexpr int kMostNamedMains = 64;
 
@@ -45,8 +45,8 @@ class FollowedRun {
   [[nodiscard]] bool running() const;
   // Ranks first. A worker leaves when it ends, and any other process when a new one takes its name.
   [[nodiscard]] const std::vector<Member>& members() const { return members_; }
-  // When its first process started, on the wall clock.
-  [[nodiscard]] Nanos start_unix() const { return start_unix_; }
+  // The process that started first. Absent if no trace could be read.
+  [[nodiscard]] const std::optional<ProcessInfo>& first() const { return first_; }
   [[nodiscard]] const OomCounts& ooms_of_past_workers() const { return past_ooms_; }
   // Their Finding::processes are places in members().
   [[nodiscard]] const std::vector<Finding>& findings() const { return findings_; }
@@ -63,7 +63,7 @@ class FollowedRun {
   std::vector<Member> members_;
   std::set<std::string> admitted_;  // ids, for as long as their files are there
   std::set<LocalProcess> launchers_;
-  Nanos start_unix_ = INT64_MAX;
+  std::optional<ProcessInfo> first_;
   OomCounts past_ooms_;
   std::vector<Finding> findings_;
   bool findings_are_stale_ = false;

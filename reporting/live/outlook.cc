@@ -231,14 +231,14 @@ void TakeHighest(LiveDevice of_host, std::vector<LiveDevice>& devices) {
 }
 
 void DescribeRun(const FollowedRun& run, LiveRun& live) {
-  if (run.members().empty()) return;
-  const ProcessInfo& first = run.members().front().process->pulse().info;
+  if (!run.first()) return;
+  const ProcessInfo& first = *run.first();
   live.run = first.run;
   live.command = first.command;
   for (const Member& member : run.members()) {
     const ProcessPulse& pulse = member.process->pulse();
     live.length = std::max(live.length,
-                           pulse.now + pulse.behind - pulse.info.start_time + pulse.info.start_unix - run.start_unix());
+                           pulse.now + pulse.behind - pulse.info.start_time + pulse.info.start_unix - first.start_unix);
   }
 }
 

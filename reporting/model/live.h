@@ -35,6 +35,8 @@ struct LiveDevice {
   Nanos holding_age = 0;
 };
 
+inline constexpr const char* kWorkersName = "workers";
+
 // A rank or a main process. All the workers of a host are one of these.
 struct LiveProcess {
   // "rank 3", "main", "main 2", "workers". A process that replaces another takes its name, so there are never many.

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
+#include <iterator>
 
 #include "absl/strings/str_cat.h"
 #include "reporting/util/text.h"
@@ -24,6 +26,14 @@ std::int64_t Whole(double number) { return std::llround(std::min(number, 1e18));
 std::string RoomWords(const LiveDevice& device) {
   constexpr std::array kRooms = {"the card's", "MEMTRACE_LIMIT's", "the host's or container's"};
   return absl::StrCat(NameIn(kRooms, device.room), " ", FormatBytes(device.capacity_bytes));
+}
+
+std::string ListOfProcesses(const std::vector<HolderAnswer>& answers) {
+  constexpr std::size_t kMostListed = 8;
+  std::string text;
+  for (std::size_t i = 0; i < std::min(answers.size(), kMostListed); ++i)
+    absl::StrAppend(&text, i == 0 ? "" : ", ", ProcessWords(answers[i]));
+  return answers.size() > kMostListed ? absl::StrCat(text, " and ", answers.size() - kMostListed, " more") : text;
 }
 
 }  // namespace
@@ -87,6 +97,34 @@ std::string ExhaustionWarning(const LiveRun& run, const LiveProcess& process, co
                       " runs out of memory on ", DeviceName(device.device), " in about ",
                       TimeLeftWords(*device.seconds_left), ", when it has filled ", RoomWords(device), ". ",
                       Sentence(cause));
+}
+
+std::string ProcessWords(const HolderAnswer& answer) {
+  return absl::StrCat(answer.name == kWorkersName ? "worker" : answer.name, " (pid ", answer.pid, " on ", answer.host,
+                      ")");
+}
+
+std::string WaitingSentence(const std::vector<HolderAnswer>& silent, Nanos timeout) {
+  return absl::StrCat("waiting up to ", FormatDuration(timeout), " for ", ListOfProcesses(silent),
+                      "; an idle process answers at its next allocation");
+}
+
+std::vector<std::string> Shortcomings(const std::vector<HolderAnswer>& answers) {
+  constexpr std::array kReasons = {"",
+                                   "the look was cut short, so some tensors have no holder",
+                                   "no answer, since it was started with MEMTRACE_HOLDERS=never",
+                                   "no answer, since it has no Python whose objects memtrace can read",
+                                   "no answer in time; give it some work, or wait longer with --timeout",
+                                   "no answer, since it has ended"};
+  std::vector<std::string> sentences;
+  for (std::size_t outcome = 1; outcome < kReasons.size(); ++outcome) {
+    std::vector<HolderAnswer> alike;
+    std::ranges::copy_if(answers, std::back_inserter(alike), [&](const HolderAnswer& answer) {
+      return static_cast<std::size_t>(answer.outcome) == outcome;
+    });
+    if (!alike.empty()) sentences.push_back(absl::StrCat(ListOfProcesses(alike), ": ", kReasons[outcome]));
+  }
+  return sentences;
 }
 
 }  // namespace memtrace

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
+#include "reporting/model/holder_answer.h"
 #include "reporting/model/live.h"
 
 namespace memtrace {
@@ -23,5 +25,12 @@ std::string StatusLine(const LiveRun& run, const LiveProcess& process, const Liv
 // What `memtrace run` says when `leak` will exhaust the device, which has a time left.
 std::string ExhaustionWarning(const LiveRun& run, const LiveProcess& process, const LiveDevice& device,
                               const Finding& leak);
+
+// "rank 3 (pid 4242 on node1)".
+std::string ProcessWords(const HolderAnswer& answer);
+// Whom `memtrace holders` is waiting for.
+std::string WaitingSentence(const std::vector<HolderAnswer>& silent, Nanos timeout);
+// One sentence for each way in which some processes did not give a whole answer.
+std::vector<std::string> Shortcomings(const std::vector<HolderAnswer>& answers);
 
 }  // namespace memtrace

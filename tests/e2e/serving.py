@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import http.client
+import shutil
 import subprocess
 import time
 import urllib.parse
@@ -65,9 +66,17 @@ def server(folder, **env):
 
 
 def two_ranks(folder, **options):
-    """The job of programs/leaking_ranks.py under `memtrace run`, on two cards of 2 GiB."""
+    """The job of programs/leaking_ranks.py as train.py under `memtrace run`, on two cards of 2 GiB."""
     fake_gpu.require()
-    launch = ["sh", "-c", 'RANK=0 WORLD_SIZE=2 "$@" & RANK=1 WORLD_SIZE=2 "$@" && wait $!', "sh", harness.PYTHON, RANKS]
+    shutil.copy(RANKS, folder / "train.py")
+    launch = [
+        "sh",
+        "-c",
+        'RANK=0 WORLD_SIZE=2 "$@" & RANK=1 WORLD_SIZE=2 "$@" && wait $!',
+        "sh",
+        harness.PYTHON,
+        "train.py",
+    ]
     command = [
         fake_gpu.WRAPPER,
         "--memory",

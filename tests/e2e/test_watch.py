@@ -6,10 +6,13 @@ import re
 import shutil
 import signal
 import socket
+import time
 import urllib.parse
 
+import jsonschema
 import psutil
 import pytest
+import referencing
 
 import harness
 import libtorch
@@ -18,8 +21,10 @@ import serving
 import terminal
 from harness import MEMTRACE, MIB, execute, memtrace, started
 from serving import PER_REQUEST, SPIKE, WEIGHTS, eventually
+from test_schemas import closed
 
 LIMIT = 512 * MIB
+SCHEMAS = harness.ROOT / "docs" / "schemas"
 RULES = harness.ROOT / "examples" / "prometheus"
 FINISHED = harness.ROOT / "tests/releases/bac3434/traces/training"
 (LEAKING_LINE,) = harness.marked_lines(serving.SERVER, "leaks")
@@ -64,6 +69,11 @@ def test_one_refresh_has_the_live_bytes_the_leak_and_the_time_left(server):
         <= LIMIT - server.live_bytes
     )
     assert now["running"] and now["processes"][0]["pid"] == server.process.pid
+    report_schema, schema = (
+        closed(json.loads((SCHEMAS / f"{name}.schema.json").read_text())) for name in ("report", "watch")
+    )
+    registry = referencing.Registry().with_contents([("report.schema.json", report_schema)])
+    jsonschema.validate(now, schema, registry=registry)
 
 
 def test_without_a_terminal_it_prints_lines_and_each_finding_once(server):
@@ -197,6 +207,16 @@ def test_a_job_in_another_container_is_not_taken_for_dead(tmp_path):
     with started(command, cwd=tmp_path) as job:
         job.stdout.readline()
         assert json.loads(memtrace("watch", "--once", "--json", cwd=tmp_path).stdout)["running"]
+
+
+def test_a_folder_that_has_no_file_yet_is_waited_for(tmp_path):
+    with watching(tmp_path) as watcher:
+        assert "waiting" in watcher.stderr.readline()
+        (tmp_path / "20260102-030405-1").mkdir()
+        time.sleep(0.3)
+        (trace,) = FINISHED.iterdir()
+        (tmp_path / "20260102-030405-1" / trace.name).symlink_to(trace)
+        assert "ended after" in watcher.stdout.read()
 
 
 def test_a_run_that_has_ended_is_shown_once():

@@ -229,5 +229,12 @@ TEST(Alarm, ItWaitsForALeakToLastAndIgnoresOneThatTakesDays) {
   EXPECT_TRUE(alarm.Check(Leaking(2200 * kSecond, 3500)));
 }
 
+TEST(Alarm, AQuickFillOfAFewSecondsIsNoAlarmUnlessTheEndIsNear) {
+  Alarm alarm;
+  EXPECT_FALSE(alarm.Check(Leaking(0, 60)));
+  EXPECT_FALSE(alarm.Check(Leaking(5 * kSecond, 55)));
+  EXPECT_TRUE(alarm.Check(Leaking(6 * kSecond, 20)));
+}
+
 }  // namespace
 }  // namespace memtrace

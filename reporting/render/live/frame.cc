@@ -201,8 +201,13 @@ Lines LargestLines(const LiveRun& run, const LiveRow& row) {
   return lines;
 }
 
-Lines LargestLayers(const Holding& /*holding*/) {
+Lines LargestLayers(const Holding& holding, std::size_t most) {
   Lines lines = {{{"Largest layers", Ink::kBold}}};
+  for (const FoldedLayer& layer : FoldLayers(holding.layers, most)) {
+    lines.push_back({{SizeAndShare(layer.bytes, holding) + std::string(2 * layer.depth, ' ')},
+                     {layer.path.empty() ? layer.class_name : layer.path, Ink::kCyan},
+                     {layer.path.empty() ? "" : "  " + layer.class_name, Ink::kDim}});
+  }
   return lines;
 }
 
@@ -250,11 +255,15 @@ void AddDetail(const LiveRun& run, const LiveRow& row, const FrameOptions& optio
     frame.insert(frame.end(), curve.begin(), curve.end());
     if (device.holding.bytes > 0) frame.push_back(CategoryShares(device.holding));
   }
-  const std::vector<Lines> sections = {LargestLines(run, row), LargestLayers(device.holding),
-                                       Statements(run, options.width)};
+  std::vector<Lines> sections = {LargestLines(run, row),
+                                 LargestLayers(device.holding, options.height.value_or(kListedWithoutHeight)),
+                                 Statements(run, options.width)};
   const std::vector<std::size_t> shares =
       options.height ? ShareLines(room(), sections)
                      : std::vector<std::size_t>{kListedWithoutHeight + 1, kListedWithoutHeight + 1, SIZE_MAX};
+  // The first lines of a larger tree would not be its largest layers.
+  if (shares[1] > 0) sections[1] = LargestLayers(device.holding, shares[1] - 1);
+  if (shares[2] > 0 && shares[2] < sections[2].size()) sections[2][shares[2] - 1].back().text += " ...";
   for (std::size_t i = 0; i < sections.size(); ++i) AppendUpTo(shares[i], sections[i], frame);
 }
 
@@ -285,7 +294,7 @@ std::size_t MostUrgent(const std::vector<LiveRow>& rows) {
 std::vector<StyledLine> RenderFrame(const LiveRun& run, const FrameOptions& options) {
   Lines frame = {Title(run, options.width)};
   if (const std::vector<LiveRow> rows = RowsOf(run); rows.empty()) {
-    frame.push_back({{"No process has a tensor.", Ink::kDim}});
+    frame.push_back({{"No process with tensors is running.", Ink::kDim}});
   } else {
     const std::size_t chosen = options.chosen.value_or(MostUrgent(rows));
     const std::size_t most = options.height ? std::max<std::size_t>(*options.height * 3 / 8, 2) : rows.size();

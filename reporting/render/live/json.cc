@@ -34,6 +34,10 @@ Json LiveDevicesToJson(const std::vector<LiveDevice>& devices, bool with_sites) 
     Holding largest = device.holding;
     if (largest.sites.size() > kListedInLine) largest.sites.resize(kListedInLine);
     entry["sites"] = SitesToJson(largest, /*in_full=*/false);
+    entry["layers"] = Each(FoldLayers(device.holding.layers, kListedInLine), [](const FoldedLayer& layer) -> Json {
+      return {
+          {"path", layer.path}, {"class", layer.class_name}, {"instances", layer.instances}, {"bytes", layer.bytes}};
+    });
   }
   return json;
 }

@@ -23,7 +23,7 @@ class Model(nn.Module):
 
     def forward(self, tokens):
         hidden = self.blocks(self.embed(tokens))
-        return self.head(hidden)  # leaks
+        return self.head(hidden)
 
 
 class Evaluator:
