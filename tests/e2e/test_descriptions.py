@@ -108,7 +108,7 @@ def test_outputs_are_no_inputs_and_a_leaf_is_a_parameter_only_if_it_is_updated(r
     found = tensors(run, "outputs_and_leaves", "category")
     assert sorted(category for shape, category in found if shape == [300, 64]) == ["gradients", "inputs"]
     assert sorted(category for shape, category in found if shape == [500, 7]) == ["gradients", "parameters"]
-    assert ([4, 5, 500], "other") in found
+    assert ([20, 500], "other") in found  # as stack allocates it
 
 
 def test_a_growing_accumulator_is_no_temporary(run):
