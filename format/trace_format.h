@@ -132,6 +132,7 @@ inline constexpr std::uint8_t kContextGradEnabled = 2;     // autograd was recor
 inline constexpr std::uint8_t kContextEarlierNative = 4;   // `native` is an earlier block's
 inline constexpr std::uint8_t kContextExpandable = 8;      // a page of an expandable segment
 inline constexpr std::uint8_t kContextReadsGradient = 16;  // the same line had just read a tensor's `grad`
+inline constexpr std::uint8_t kContextMayBeClosure = 32;   // in an optimizer's step that was given an argument
 
 // Bits of a live block's `marks`.
 inline constexpr std::uint8_t kMarkSaved = 1;

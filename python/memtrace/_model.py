@@ -92,7 +92,7 @@ class SiteBytes:
     site: Site
     bytes: int
     count: int
-    tensors: tuple[Tensor, ...] = ()
+    tensors: tuple[Tensor, ...] = dataclasses.field(default=(), compare=False)
 
     @classmethod
     def from_json(cls, held: dict[str, Any]) -> SiteBytes:
@@ -240,7 +240,7 @@ class Oom:
     requested_bytes: int
     live_bytes: int
     site: Site
-    tensor: Tensor | None = None
+    tensor: Tensor | None = dataclasses.field(default=None, compare=False)
 
     @classmethod
     def from_json(cls, oom: dict[str, Any]) -> Oom:

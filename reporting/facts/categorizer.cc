@@ -79,6 +79,8 @@ Categorizer::Label Categorizer::FirstLabel(const Block& block, const Role& role)
     case Zone::kManualUpdate:
       return Label::kMadeInOptimizer;
     case Zone::kBackwardCall:
+      // The engine ends with callbacks, in which FSDP reduces the outermost module's gradients.
+      return state_.backward_depth > 0 ? Label::kMadeInBackward : Label::kTemporary;
     case Zone::kClipping:
       return Label::kTemporary;
     case Zone::kLoader:

@@ -120,8 +120,9 @@ Role CodeRoles::Judge(const Context& context) const {
   Role role{.in_backward = context.in_backward(), .stack = info_.python.empty() ? context.native : context.stack};
   const Place place = places_[role.stack];
   const Frame& innermost = definitions_.frames[definitions_.stacks[role.stack].frame];
-  // Optimizers work with gradients off, and call their closure with them on.
-  role.zone = place.step == Step::kBelowCustom && context.grad_enabled() ? Zone::kPlain : place.zone;
+  // Optimizers call their closure with gradients on.
+  const bool may_be_closure = (context.flags & format::kContextMayBeClosure) != 0 && context.grad_enabled();
+  role.zone = place.step == Step::kBelowCustom && may_be_closure ? Zone::kPlain : place.zone;
   role.in_function = place.in_function;
   const bool reads_gradient = info_.describes ? (context.flags & format::kContextReadsGradient) != 0
                                               : source_rules::WorksOnGradients(innermost);

@@ -12,8 +12,8 @@ namespace {
 
 // A trace can make layers each other's parents.
 constexpr std::size_t kDeepestLayer = 64;
-// Generated code calls an operator through a few of PyTorch's own frames.
-constexpr int kFramesBelowGenerated = 4;
+// Generated code calls an operator through a few of PyTorch's own frames, and more under a dispatch mode.
+constexpr int kFramesBelowGenerated = 16;
 
 LayerId ChildOf(LayerId layer, const std::string& name, const Definitions& definitions) {
   const auto child = definitions.children.find({layer, name});

@@ -2,10 +2,14 @@
 
 #include <elf.h>
 #include <link.h>
+#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstddef>
 
+#include "shim/base/symbols.h"
 #include "shim/base/system.h"
 
 namespace memtrace::shim {
@@ -79,6 +83,35 @@ LoadedModule ModuleOf(const void* address) {
   LoadedModule module;
   FindModules({&number, 1}, {&module, 1});
   return module;
+}
+
+// Its place in the loader's state differs between versions. It is the one recursive mutex there that this thread holds
+// during a walk of the list, and not afterwards.
+const int* FindLoaderLock() {
+  static constexpr auto kHeldHere = [](const Definition& state) {
+    PageVector<const pthread_mutex_t*> held;
+    const auto thread = static_cast<int>(syscall(SYS_gettid));
+    for (std::size_t at = 0; at + sizeof(pthread_mutex_t) <= state.size; at += alignof(pthread_mutex_t)) {
+      const auto* mutex = reinterpret_cast<const pthread_mutex_t*>(static_cast<const char*>(state.address) + at);
+      const auto data = Load<__pthread_mutex_s>(mutex);
+      if (data.__lock != 0 && data.__owner == thread && data.__kind == PTHREAD_MUTEX_RECURSIVE) held.Push(mutex);
+    }
+    return held;
+  };
+  struct Walk {
+    Definition state;
+    PageVector<const pthread_mutex_t*> held;
+  } walk{FindSymbol("_rtld_global"), {}};
+  dl_iterate_phdr(
+      [](dl_phdr_info* /*binary*/, std::size_t /*size*/, void* argument) {
+        Walk& during = *static_cast<Walk*>(argument);
+        during.held = kHeldHere(during.state);
+        return 1;
+      },
+      &walk);
+  const PageVector<const pthread_mutex_t*> after = kHeldHere(walk.state);
+  if (walk.held.size() != after.size() + 1) return nullptr;
+  return reinterpret_cast<const int*>(*std::ranges::mismatch(walk.held, after).in1);
 }
 
 }  // namespace memtrace::shim

@@ -24,4 +24,8 @@ void FindModules(std::span<const std::uintptr_t> addresses, std::span<LoadedModu
 
 LoadedModule ModuleOf(const void* address);
 
+// The word of glibc's lock on its list of binaries, which is 0 while no thread holds it. Null if it cannot be found.
+// Fork does not release that lock, so a child that finds it held can never go through the list.
+const int* FindLoaderLock();
+
 }  // namespace memtrace::shim

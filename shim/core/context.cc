@@ -32,10 +32,12 @@ Context BuildContext(const Section& section, const ContextRequest& request) {
   StackBuilder& stacks = tracer->stacks;
   const Id stack = stacks.BuildPython(tracer->python, catalog, node.backward_stack);
   if (!stacks.frames_without_lines().empty()) AskForLook(Look::kLines);
-  const bool reads_gradient = stacks.IsOnLineOf(tracer->python, this_thread.gradient_read);
+  std::uint8_t flags = request.flags;
+  if (stacks.IsOnLineOf(tracer->python, this_thread.gradient_read)) flags |= format::kContextReadsGradient;
+  if (stacks.surroundings().step_has_argument) flags |= format::kContextMayBeClosure;
   return {.device = request.device,
           .kind = request.kind,
-          .flags = static_cast<std::uint8_t>(request.flags | (reads_gradient ? format::kContextReadsGradient : 0)),
+          .flags = flags,
           .stack = stack,
           .origin = node.origin,
           .node = node.type != nullptr ? catalog.InternText(torch::TypeNameOf(node.type)) : 0,
@@ -67,12 +69,14 @@ Digest WithNative(Digest key, const NativeStack& stack) { return key.Add(stack.d
 }  // namespace
 
 void UnwindAndLearn(const Section& section, NativeStack& stack) {
+  ++tracer->unwinding;
   section.Unlocked([&stack] {
     const std::uintptr_t top = Unwind(stack);
     // A thread that switches stacks has several tops.
     const bool same_stack = this_thread.stack_top - top < kLargestStack;
     if (!same_stack) this_thread.stack_top = top;
   });
+  --tracer->unwinding;
   tracer->unwind_cache.Learn(stack);
 }
 

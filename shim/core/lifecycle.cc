@@ -39,6 +39,7 @@ using format::Severity;
 MEMTRACE_SYMBOL Symbol<int()> get_num_threads("_ZN2at15get_num_threadsEv");
 
 constinit const char* is_single_threaded = nullptr;  // glibc's flag, from 2.32 on
+constinit const int* loader_lock = nullptr;
 constinit bool unwinder_is_missing = false;
 constinit bool unwinder_lost_in_fork = false;
 constinit thread_local bool locked_for_fork = false;
@@ -71,8 +72,10 @@ void AfterForkInChild() {
   *growth = {};
   ForgetWhatIsUnnamed();
   wanted_looks &= static_cast<std::uint32_t>(Look::kSetUp);
-  // Another thread may have held the loader's lock, which nobody will release now.
-  if (!alone_at_fork && std::exchange(tracer->can_unwind, false)) unwinder_lost_in_fork = true;
+  // Another thread may have held the loader's lock or libunwind's, and nobody will release them now.
+  const bool locks_are_free =
+      alone_at_fork || (locked_for_fork && loader_lock != nullptr && *loader_lock == 0 && tracer->unwinding == 0);
+  if (!locks_are_free && std::exchange(tracer->can_unwind, false)) unwinder_lost_in_fork = true;
   AfterFork();
 }
 
@@ -124,7 +127,9 @@ void NoteWhatCannotBeSeen(Recorder& recorder) {
         "C++ stacks are missing: libunwind.so.8 could not be loaded. Install libunwind, or set MEMTRACE_NATIVE=never.");
   } else if (unwinder_lost_in_fork &&
              (CurrentSettings().native == format::NativeStacks::kAlways || !python.readable())) {
-    tell("C++ stacks are missing in a process forked from one with threads, where taking them can hang.");
+    tell(
+        "C++ stacks are missing in a process that was forked while another thread may have held the loader's lock, "
+        "where taking them can hang.");
   }
   if (CurrentSettings().heap && !heap_sampling.malloc) {
     tell("The heap is not sampled: another malloc comes before memtrace. Put libmemtrace.so first in LD_PRELOAD.");
@@ -178,6 +183,7 @@ void Attach(const void* in_library) {
   if (CurrentSettings().native != format::NativeStacks::kNever) {
     tracer->can_unwind = LoadUnwinder();
     unwinder_is_missing = !tracer->can_unwind;
+    loader_lock = FindLoaderLock();
   }
   // The script is at its `import torch`. Reading it here keeps its text, even if it is edited before the first tensor.
   if (const Section section; section) tracer->stacks.BuildPython(tracer->python, section.recorder().catalog(), 0);

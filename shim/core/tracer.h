@@ -56,6 +56,7 @@ struct Tracer {
   bool initialized = false;
   bool stands_aside = false;  // another copy of the library traces this process
   bool can_unwind = false;
+  int unwinding = 0;  // how many threads are inside libunwind, which has locks of its own
   Progress progress;
   Python python;
   StackBuilder stacks;

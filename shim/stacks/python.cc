@@ -77,6 +77,21 @@ bool Python::IsWatched(const void* type) const {
   return type != nullptr && Load<Dealloc>(type, kTypeDealloc) == DeallocObject;
 }
 
+bool Python::HasArguments(const void* frame) const {
+  const auto size_if = [](const void* object, std::uint64_t flag) {
+    const bool is_one =
+        object != nullptr && (Load<std::uint64_t>(Load<const void*>(object, kObjectType), kTypeFlags) & flag) != 0;
+    return is_one ? Load<std::size_t>(object, kObjectSize) : 0;
+  };
+  const void* arguments = FirstVariableOf(frame);
+  for (std::size_t i = 1; i < size_if(arguments, kIsTuple); ++i) {
+    const auto* type =
+        Load<const void*>(Load<const void*>(arguments, TupleItems(layout_) + (i * sizeof(void*))), kObjectType);
+    if (std::string_view(Load<const char*>(type, kTypeName)) != "NoneType") return true;
+  }
+  return size_if(ObjectAt(frame, FrameVariables(layout_) + sizeof(void*)), kIsDict) != 0;
+}
+
 PythonFrame Python::Read(const void* frame) const {
   const auto* code = static_cast<const char*>(ObjectAt(frame, layout_.code));
   if (layout_.minor < 11)

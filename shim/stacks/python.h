@@ -75,6 +75,9 @@ class Python {
   // The frame's first variable, which is `self` in a method. The frame keeps it alive.
   const void* FirstVariableOf(const void* frame) const { return ObjectAt(frame, FrameVariables(layout_)); }
 
+  // For the frame of a function of `(*args, **kwargs)`: whether it has more than `self` and None.
+  bool HasArguments(const void* frame) const;
+
   // From now on `listener` hears of each instance of a plain Python class just before its memory is freed.
   void WatchInstances(void (*listener)(const void* object)) const;
   // Whether that holds for the instances of this class. It does not if the class derives from one written in C.

@@ -87,7 +87,7 @@ Id StackBuilder::InternFrame(const Python& python, Catalog& catalog, const Pytho
                                    .first_entry = entry_count_});
     if (code == nullptr) return 0;
   }
-  Enter(code->purpose, frame.code);
+  Enter(code->purpose, python, frame);
   return InternSourceFrame(
       catalog, code->origin, LineOf(layout, frame, *code), code->function, [&](const SourceText& source) {
         return layout.qualified_name != kAbsent
@@ -132,14 +132,15 @@ StackBuilder::Purpose StackBuilder::PurposeOf(std::string_view path, std::string
   return runs_backward && path.ends_with("/autograd/__init__.py") ? Purpose::kBackwardCall : Purpose::kOther;
 }
 
-void StackBuilder::Enter(Purpose purpose, const void* code) {
+void StackBuilder::Enter(Purpose purpose, const Python& python, const PythonFrame& frame) {
   if (purpose == Purpose::kConstructor) {
     surroundings_.constructor = true;
   } else if (purpose != Purpose::kOther) {
     surroundings_.module = purpose == Purpose::kModuleCall;
     surroundings_.optimizer = purpose == Purpose::kOptimizerStep;
+    surroundings_.step_has_argument = surroundings_.optimizer && python.HasArguments(frame.frame);
   }
-  if (purpose == Purpose::kModuleCall && module_call_ == nullptr) module_call_ = code;
+  if (purpose == Purpose::kModuleCall && module_call_ == nullptr) module_call_ = frame.code;
 }
 
 bool StackBuilder::IsOnLineOf(const Python& python, const PythonFrame& earlier) {

@@ -79,7 +79,7 @@ class StackBuilder {
   template <typename ClassOf>
   Id InternSourceFrame(Catalog& catalog, Origin origin, int line, Id function, ClassOf class_of);
   static Purpose PurposeOf(std::string_view path, std::string_view function);
-  void Enter(Purpose purpose, const void* code);
+  void Enter(Purpose purpose, const Python& python, const PythonFrame& frame);
   Origin OriginOf(const PythonLayout& layout, Catalog& catalog, const void* code, bool outermost);
   Origin NoteModule(const PythonLayout& layout, Catalog& catalog, const void* code, bool is_running);
   int LineOf(const PythonLayout& layout, const PythonFrame& frame, Code& code);

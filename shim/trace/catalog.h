@@ -19,9 +19,10 @@ using Id = std::uint32_t;
 
 // What a thread's own Python frames are inside of. It follows from the stack, and is not written.
 struct Surroundings {
-  bool module = false;       // a call of an nn.Module, with no backward() call inside it
-  bool optimizer = false;    // an optimizer's step, with neither of those two inside it
-  bool constructor = false;  // any __init__
+  bool module = false;             // a call of an nn.Module, with no backward() call inside it
+  bool optimizer = false;          // an optimizer's step, with neither of those two inside it
+  bool step_has_argument = false;  // that step was given something, such as a closure
+  bool constructor = false;        // any __init__
 };
 
 struct Context {

@@ -32,7 +32,7 @@ EAGER = [
 
 @pytest.fixture(scope="module")
 def run(once):
-    return once("described", lambda folder: trace(folder, SCRIPT, *EAGER))
+    return once("described-blocks", lambda folder: trace(folder, SCRIPT, *EAGER))
 
 
 def device(run, name):
@@ -246,3 +246,54 @@ def test_under_a_framework_the_page_leads_with_layers(sizes, tmp_path):
         layer.locator("button").click()
         assert page.get_by_text("<b>;h.[0-4].0", exact=True).count() == 0
         assert page.locator("b", has_text=";h").count() == 0
+
+
+def test_a_forked_child_finds_operators_unless_another_thread_held_the_loaders_lock(tmp_path):
+    source = """
+        import ctypes, json, os, threading
+        import torch
+
+        inside, go_on = threading.Event(), threading.Event()
+
+        @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p)
+        def hold_the_lock(*_):
+            inside.set()
+            return go_on.wait()
+
+        def child():
+            if not (pid := os.fork()):
+                torch.ones(1 << 20)
+                os._exit(0)
+            assert os.waitpid(pid, 0)[1] == 0
+            return pid
+
+        threading.Thread(target=go_on.wait).start()
+        free = child()
+        threading.Thread(target=ctypes.CDLL(None).dl_iterate_phdr, args=(hold_the_lock, None)).start()
+        inside.wait()
+        held = child()
+        go_on.set()
+        print(json.dumps([free, held]))
+    """
+    run = trace(tmp_path, source)
+    sites = {process["pid"]: process["devices"]["cpu"]["peak_sites"] for process in run.report()["processes"]}
+    assert [sites[pid][0]["tensors"][0]["operator"] for pid in run.printed] == ["aten::ones", None]
+
+
+def test_shapes_and_layers_outlast_the_size_cap(tmp_path):
+    source = """
+        import torch
+        from torch import nn
+
+        model = nn.Sequential(nn.Identity(), nn.Linear(64, 300))
+        kept = [model(torch.ones(7, 64)) for _ in range(3000)]
+        for _ in range(100_000):
+            torch.empty(1)
+        torch.empty(1 << 20)
+    """
+    report = trace(tmp_path, source, env={"MEMTRACE_MAX_SIZE": "1MiB"}).report()
+    assert report["processes"][0]["dropped_events"] > 0
+    found = [t for site in report["devices"]["cpu"]["peak_sites"] for t in site["tensors"]]
+    outputs = {"shape": [7, 300], "operator": "aten::addmm", "module": "1", "count": 3000}
+    assert any(outputs.items() <= tensor.items() for tensor in found)
+    assert any((t["shape"], t["module"], t["category"]) == ([300, 64], "1", "parameters") for t in found)

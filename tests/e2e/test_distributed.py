@@ -60,3 +60,33 @@ def test_hosts_merge_whether_named_together_or_copied_together(tmp_path, two_hos
         assert [(process["host"], process["rank"]) for process in result["processes"]] == [("node0", 0), ("node1", 1)]
         assert result["devices"]["cpu"]["peak_bytes"] == 4096 + 64
         assert result["complete"], result["problems"]
+
+
+def test_the_shards_of_fsdp2_are_parameters_of_their_layers(tmp_path):
+    source = """
+        import os, sys, torch
+        import torch.distributed as dist
+        from torch import nn
+        from torch.distributed.fsdp import fully_shard
+
+        child = os.fork()
+        dist.init_process_group("gloo", init_method=f"file://{os.getcwd()}/store", rank=int(not child), world_size=2)
+        mesh = dist.init_device_mesh("cpu", [2])
+        model = nn.Sequential(*(nn.Linear(256, 256, bias=False) for _ in range(3)))
+        for part in (*model, model):
+            fully_shard(part, mesh=mesh)
+        optimizer = torch.optim.AdamW(model.parameters())
+        for _ in range(2):
+            model(torch.randn(8, 256)).sum().backward()
+            optimizer.step()
+        torch.empty(1 << 26, dtype=torch.uint8)
+        dist.destroy_process_group()
+        sys.exit(child and os.wait()[1])
+    """
+    shard = 128 * 256 * 4
+    for process in trace(tmp_path, source, env=LOOPBACK).report()["processes"]:
+        layers = {module["path"]: module["categories"] for module in process["devices"]["cpu"]["peak_modules"]}
+        assert [(layers[path]["parameters"], layers[path]["optimizer"]) for path in "012"] == [
+            (shard, 2 * shard + 4)
+        ] * 3
+        assert process["devices"]["cpu"]["categories"]["gradients"] == 3 * shard

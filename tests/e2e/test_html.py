@@ -314,7 +314,7 @@ def test_a_long_run_stays_small_and_hides_no_spike(once, chromium, view, tmp_pat
         tops = painted_tops(page)
         tops = [0 if abs(x - tops.index(max(tops))) < 3 and max(tops) > 200 else top for x, top in enumerate(tops)]
         click_plot(page, tops.index(max(tops)) + 0.5)
-        size, *_, site, _, _ = table(page, "Sites")[0]
+        size, _, _, _, site, *_ = table(page, "Sites")[0]
         assert (size, site.split(":")[1]) == (40 * MIB, str(run.line("lesser spike")))
 
         page.click("button:text-is('Peak')")

@@ -73,7 +73,7 @@ def closed(schema):
     if "type" in schema and "properties" in schema:
         result.setdefault("additionalProperties", False)
     if "title" in schema and "prefixItems" in schema:
-        result["items"] = False
+        result.setdefault("items", False)
     return result
 
 

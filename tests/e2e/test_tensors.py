@@ -1,6 +1,7 @@
 """Shapes, dtypes, operators and layers of real models, against a dispatch mode and hooks on the modules."""
 
 import collections
+import math
 
 import pytest
 
@@ -35,16 +36,23 @@ class Model:
         scratch = [t for t in self.tensors if t.get("role") == "scratch" and t["operator"]]
         assert total(known + scratch) >= 0.999 * total(self.tensors)
 
-        found = collections.Counter()
-        for t in known:
-            found[str(t["shape"]), t["dtype"], t["operator"], t["module"]] += t["count"]
-        missed = []
-        for shape, dtype, operator, module, size in self.oracle["alive"]:
-            found[str(shape), dtype, operator, module] -= 1
-            if found[str(shape), dtype, operator, module] < 0:
-                missed.append((shape, dtype, operator, module, size))
         assert len(self.oracle["alive"]) > 30
-        assert sum(entry[-1] for entry in missed) <= 0.001 * sum(entry[-1] for entry in self.oracle["alive"]), missed
+        # A few kernels return a view of what they allocate, as attention does, so only its elements are the same.
+        assert self.share_found(known, math.prod) == 1
+        assert self.share_found(known, tuple) > 0.9
+
+    def share_found(self, tensors, form):
+        """The share of the oracle's bytes for which memtrace has the same form(shape), dtype, operator and module."""
+        found = collections.Counter()
+        for t in tensors:
+            found[form(t["shape"]), t["dtype"], t["operator"], t["module"]] += t["count"]
+        matched = 0
+        for shape, dtype, operator, module, size in self.oracle["alive"]:
+            # On the CPU, dropout is made of other operators, and a dispatch mode sees only those.
+            key = form(shape), dtype, operator.replace("empty_like", "dropout"), module
+            found[key] -= 1
+            matched += size * (found[key] >= 0)
+        return matched / sum(entry[-1] for entry in self.oracle["alive"])
 
     def check_layers(self):
         expected = collections.defaultdict(collections.Counter)

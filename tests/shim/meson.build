@@ -15,6 +15,7 @@ test(
     'shim_test',
     [
       'base_test.cc',
+      'description_test.cc',
       'encode_test.cc',
       'format_test.cc',
       'recorder_test.cc',

@@ -40,11 +40,13 @@ json SchemaRule(const RowLayout& layout) {
   for (std::size_t i = 1; i < layout.size; ++i) {
     items.push_back({{"$ref", std::string("#/$defs/") + kTypeNames.at(static_cast<int>(layout.fields[i].type))}});
   }
-  return {{"if", {{"prefixItems", json::array({{{"const", layout.row}}})}}},
-          {"then",
-           {{"title", std::string(layout.name) + " " + Signature(layout)},
-            {"minItems", layout.required},
-            {"prefixItems", items}}}};
+  json rule = {{"if", {{"prefixItems", json::array({{{"const", layout.row}}})}}},
+               {"then",
+                {{"title", std::string(layout.name) + " " + Signature(layout)},
+                 {"minItems", layout.required},
+                 {"prefixItems", items}}}};
+  if (layout.fields[layout.size - 1].type == FieldType::kDescription) rule["then"]["items"] = items.back();
+  return rule;
 }
 
 TEST(Rows, TheSchemaHasTheTablesRows) {
