@@ -171,17 +171,16 @@ class LayerLook {
 
   static Id Name(const Pending& next, bool has_children) {
     const bool has_family = has_children || next.name != nullptr;
-    const bool has_tensors =
-        HasItems(AttributeOf(next.module, "_parameters")) || HasItems(AttributeOf(next.module, "_buffers"));
     const Section section;
     if (!section) return 0;
     Catalog& catalog = section.recorder().catalog();
     // A loss that a forward makes for itself is in no tree. Left without a name, it counts as part of its caller.
-    if (!has_family && !has_tensors) {
-      const KnownObject* known = KnownObjects(section).Find(KeyOf(next.module));
-      if (known == nullptr || known->layer == 0 || catalog.LayerOf(known->layer).caller != 0) return 0;
-      catalog.NameLayer(known->layer, 0, "", section.recorder().output());
-      return 0;
+    if (!has_family && !HasItems(AttributeOf(next.module, "_parameters"))) {
+      const KnownObject* met = KnownObjects(section).Find(KeyOf(next.module));
+      const bool has_layer = met != nullptr && met->layer != 0;
+      if (has_layer && catalog.LayerOf(met->layer).caller != 0) return 0;
+      if (has_layer && met->shares_layer) catalog.NameLayer(met->layer, 0, "", section.recorder().output());
+      if (has_layer ? met->shares_layer : !HasItems(AttributeOf(next.module, "_buffers"))) return 0;
     }
     KnownObject* known = KnowModule(section, next.module);
     if (known == nullptr || known->layer == 0) return 0;
