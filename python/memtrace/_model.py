@@ -258,11 +258,16 @@ class Finding:
     device: str | None
     bytes_per_step: int | None
     site: Site | None
+    holder: str | None = None
+    """The path to what keeps the tensors, such as ``"trainer.history[*]"``."""
 
     @classmethod
     def from_json(cls, finding: dict[str, Any]) -> Finding:
         site = Site.from_json(finding["site"]) if finding.get("site") else None
-        return cls(finding["kind"], finding["message"], finding.get("device"), finding.get("bytes_per_step"), site)
+        holder = finding["holder"]["path"] if finding.get("holder") else None
+        return cls(
+            finding["kind"], finding["message"], finding.get("device"), finding.get("bytes_per_step"), site, holder
+        )
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -12,7 +12,7 @@ void ReadDryRun(ProcessFacts& facts, ProcessReport& process);
 void FindProblems(ProcessFacts& facts, ProcessReport& process);
 void DiagnoseCardOoms(ProcessFacts& facts, ProcessReport& process);
 void NameOomHolders(ProcessFacts& facts, ProcessReport& process);
-// One finding for each site and device whose tensors pile up with the steps.
+// One finding for each holder and device whose tensors pile up with the steps. A site stands in for an unknown holder.
 void FindLeaks(ProcessFacts& facts, ProcessReport& process);
 // What heap samples and kept graphs say about the place of memory outside tensors.
 void PlaceOutsideMemory(ProcessFacts& facts, ProcessReport& process);

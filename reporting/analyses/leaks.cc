@@ -6,243 +6,286 @@
 #include <map>
 #include <optional>
 #include <set>
-#include <string_view>
+#include <string>
 #include <tuple>
 #include <utility>
 #include <vector>
 
 #include "reporting/analyses/analyses.h"
-#include "reporting/analyses/piling.h"
+#include "reporting/analyses/frameworks.h"
+#include "reporting/analyses/pile_leaks.h"
 #include "reporting/analyses/ranking.h"
+#include "reporting/facts/tensors.h"
 
 namespace memtrace {
 namespace {
 
-using format::Kind;
+// What one holder keeps on one device, or without a holder, what one site does.
+struct HeldPiles {
+  template <typename Figure>
+  [[nodiscard]] auto Sum(Figure figure) const {
+    decltype(figure(piles.front())) sum = 0;
+    for (const PileLeak& pile : piles) sum += figure(pile);
+    return sum;
+  }
+  [[nodiscard]] double rate() const {
+    return Sum([](const PileLeak& pile) { return pile.piling.bytes_per_step; });
+  }
+  [[nodiscard]] std::int64_t bytes() const {
+    return Sum([](const PileLeak& pile) { return pile.piling.bytes; });
+  }
+  [[nodiscard]] const PileLeak& largest() const { return piles.front(); }
 
-// A site's piles in one loop, added up.
-struct SitePiles {
-  const Site* site = nullptr;
   int device = format::kCpuDevice;
-  const Loop* loop = nullptr;
-  Piling total;
-  Piling largest;
-  ContextId context = 0;  // of the largest pile
-  std::int64_t in_graph = 0;
-  ContextId saved_at = 0;
+  std::vector<PileLeak> piles;  // the fastest first
+  std::optional<Holder> holder;
 };
 
-// Optimizer state and gradients are made when a parameter first takes part, which can be in any step.
-bool IsLazyModelState(const Survivors::Pile& pile, const StepClock& clock, ProcessFacts& facts) {
-  const Categorizer& categorizer = facts.seen.categorizer;
-  const Definitions& definitions = facts.state.definitions;
-  const Context& context = definitions.contexts[pile.context];
-  const CategoryBytes& most = categorizer.highs(context.device).by_category;
-  const auto of = [&](Category category) { return most[static_cast<std::size_t>(category)]; };
-  constexpr std::int64_t kStatesPerParameter = 4;
-  if (facts.seen.roles.Of(pile.context).zone == Zone::kOptimizer) {
-    // L-BFGS fills a history of fixed length.
-    const auto in_lbfgs = [&](FrameId id) {
-      return definitions.files[definitions.frames[id].file].ends_with("/lbfgs.py");
-    };
-    return std::ranges::any_of(definitions.FramesOf(context.stack), in_lbfgs) ||
-           of(Category::kOptimizer) <= kStatesPerParameter * of(Category::kParameters);
-  }
-  if (!context.in_backward() || of(Category::kGradients) > of(Category::kParameters)) return false;
-  std::map<std::int64_t, std::int64_t> by_size;
-  return std::ranges::all_of(pile.lives, [&](const Survivors::Life& life) {
-    if (!Survived(life, clock)) return true;
-    const std::int64_t size = life.bytes / life.count;
-    return life.saved_at == 0 && (by_size[size] += life.count) <= categorizer.ParametersOfSize(size);
-  });
-}
+class LoopLeaks {
+ public:
+  LoopLeaks(ProcessFacts& facts, const Loop& loop, const ProcessReport& process)
+      : facts_(facts),
+        state_(facts.state),
+        loop_(loop),
+        process_(process),
+        extenders_(facts.seen.graphs.Extenders(loop.clock)) {}
 
-// For a line that is reached by many paths, each too rare to judge by itself.
-void Pool(const Survivors::Pile& pile, Survivors::Pile& pool) {
-  if (pile.lives.size() > pool.lives.size()) pool.context = pile.context;
-  pool.floors.insert(pool.floors.end(), pile.floors.begin(), pile.floors.end());
-  pool.lives.insert(pool.lives.end(), pile.lives.begin(), pile.lives.end());
-  if (pile.long_lives[0].length() > pool.long_lives[0].length()) pool.long_lives = pile.long_lives;
-}
-
-void AddPile(ProcessFacts& facts, const Survivors::Pile& pile, const Piling& piling, bool extended, SitePiles& leak) {
-  leak.total.bytes_per_step += piling.bytes_per_step;
-  leak.total.bytes += piling.bytes;
-  leak.total.blocks += piling.blocks;
-  const bool largest = piling.bytes > leak.largest.bytes;
-  if (largest) {
-    leak.largest = piling;
-    leak.context = pile.context;
-  }
-  for (const Survivors::Life& life : pile.lives) {
-    if (life.saved_at == 0 || !Survived(life, leak.loop->clock)) continue;
-    if (!extended && !facts.seen.graphs.StillHolds(life.saved_at, life.born, leak.loop->clock)) continue;
-    leak.in_graph += life.bytes;
-    if (largest) leak.saved_at = life.saved_at;
-  }
-}
-
-bool KeepsGraph(const SitePiles& leak) { return 2 * leak.in_graph > leak.total.bytes; }
-
-std::int64_t PeakOf(const SitePiles& leak, const ProcessState& state) {
-  return state.level(leak.device, format::GaugeOf(state.context(leak.context).kind)).peak;
-}
-
-std::vector<SitePiles> LeaksOf(ProcessFacts& facts, const Loop& loop) {
-  const ProcessState& state = facts.state;
-  const bool extended = !facts.seen.graphs.Extenders(loop.clock).empty();
-  std::vector<SitePiles> leaks;
-  std::map<std::pair<const Site*, int>, std::size_t> places;
-  const auto judge = [&](const Survivors::Pile& pile) {
-    std::optional<Piling> piling = JudgePiling(pile, loop.clock);
-    // Without training, such a line is as likely to be generation's tokens or its cache.
-    if (!piling && loop.kind == LoopKind::kTraining &&
-        AppendsToItself(facts.sites.SourceOf(facts.sites.Of(pile.context)))) {
-      piling = JudgeLengthening(pile.chain, loop.clock);
+  // The fastest first.
+  std::vector<HeldPiles> Find(const PileHolders& holders) {
+    std::vector<HeldPiles> leaks = Group(FindPileLeaks(facts_, loop_, holders));
+    for (HeldPiles& leak : leaks) {
+      std::ranges::stable_sort(leak.piles, std::greater(),
+                               [](const PileLeak& pile) { return pile.piling.bytes_per_step; });
+      DropAlternatives(leak);
+      std::vector<HeldPart> parts;
+      for (const PileLeak& pile : leak.piles) parts.insert(parts.end(), pile.held.parts.begin(), pile.held.parts.end());
+      if (!parts.empty()) leak.holder = DescribeHolder(parts, facts_.sites);
     }
-    if (!piling || piling->bytes_per_step <= 0) return false;
-    if (IsLazyModelState(pile, loop.clock, facts)) return true;
-    const Site& site = facts.sites.Of(pile.context);
-    const int device = state.context(pile.context).device;
-    const auto [place, added] = places.try_emplace({&site, device}, leaks.size());
-    if (added) leaks.push_back({.site = &site, .device = device, .loop = &loop});
-    AddPile(facts, pile, *piling, extended, leaks[place->second]);
-    return true;
-  };
-  // By site, innermost frame, device and kind.
-  std::map<std::tuple<std::string_view, FrameId, int, Kind>, Survivors::Pile> pools;
-  for (const Survivors::Pile& pile : facts.piles) {
-    const Context& context = state.context(pile.context);
-    const auto survived = [&](const Survivors::Life& life) { return Survived(life, loop.clock); };
-    if (context.kind == Kind::kHeapSample || std::ranges::none_of(pile.lives, survived) || judge(pile)) continue;
-    const FrameId innermost = state.definitions.stacks[context.stack].frame;
-    Pool(pile, pools[{facts.sites.Of(pile.context).id, innermost, context.device, context.kind}]);
+    std::erase_if(leaks, [this](const HeldPiles& leak) { return !IsNews(leak); });
+    std::ranges::stable_sort(leaks, std::greater(), &HeldPiles::rate);
+    return leaks;
   }
-  for (const auto& [key, pool] : pools) judge(pool);
 
-  // An evaluation beside the main loop is there to collect results. Only a graph, or a good part of the peak, is news.
-  const Loop& main = facts.loops.front();
-  if (&loop != &main && loop.kind != LoopKind::kTraining) {
-    std::erase_if(leaks, [&](const SitePiles& leak) {
-      return !KeepsGraph(leak) &&
-             (loop.clock.start() < main.clock.start() || 10 * leak.total.bytes < PeakOf(leak, state));
-    });
+  Finding Describe(const HeldPiles& leak) {
+    const PileLeak& largest = leak.largest();
+    const std::vector<SiteRate> sites = SitesOf(leak);
+    Finding finding{.kind = FindingKind::kLeak,
+                    .device = DeviceName(leak.device),
+                    .site = sites.front().site,
+                    .bytes_per_step = std::max<std::int64_t>(std::llround(leak.rate()), 1),
+                    .bytes_per_hour = PerHour(leak.rate(), loop_.clock),
+                    .holder = leak.holder,
+                    .sites = sites,
+                    .in_worker = state_.info.worker};
+    const PileLeak& shown =
+        *std::ranges::find(leak.piles, *finding.site, [](const PileLeak& pile) { return *pile.site; });
+    Leak figures{.blocks_are = state_.context(largest.context).kind,
+                 .kept_bytes = leak.bytes(),
+                 .kept_blocks = leak.Sum([](const PileLeak& pile) { return pile.piling.blocks; }),
+                 .peak_bytes = PeakOf(leak),
+                 .steps = loop_.clock.steps(),
+                 .period = std::llround(largest.piling.period),
+                 .in_main_loop = &loop_ == &facts_.loops.front(),
+                 .shape = largest.piling.shape,
+                 .latest_rate = std::llround(leak.Sum([](const PileLeak& pile) { return pile.piling.latest_rate(); })),
+                 .tensor = TensorOf(shown.description, state_.definitions),
+                 .of_models = std::ranges::any_of(leak.piles, [this](const PileLeak& pile) { return IsOfModel(pile); }),
+                 .holder_search = largest.held.search,
+                 .framework = FrameworkOf(largest.context, state_.definitions),
+                 .loop_calls_backward = loop_.kind == LoopKind::kTraining,
+                 .on_own_thread = RunsIn(largest.context, state_.definitions, "/threading.py")};
+    if (const Site* origin = facts_.sites.OriginOf(shown.context)) figures.origin = *origin;
+    if (finding.holder) {
+      // The look may have come long before the end, so the holder gets the figures of the leak.
+      Holder& holder = *finding.holder;
+      figures.length_is_current = 10 * holder.bytes >= 8 * figures.kept_bytes;
+      const double growth =
+          static_cast<double>(figures.kept_bytes) / static_cast<double>(std::max<std::int64_t>(holder.bytes, 1));
+      const auto grown = [growth](std::int64_t figure) { return std::llround(growth * static_cast<double>(figure)); };
+      // The size of each view must stay as it was seen.
+      holder.count = 2 * holder.used_bytes <= holder.bytes ? grown(holder.count) : figures.kept_blocks;
+      holder.used_bytes = grown(holder.used_bytes);
+      holder.bytes = figures.kept_bytes;
+    }
+    // The scalars that an operator saves are wrapped in tensors that show no mark.
+    const Site* extender = ExtenderOf(leak);
+    if (KeepsGraph(leak) || (graph_explained_ && !leak.holder && extender == largest.site)) {
+      finding.cause = Cause::kKeptGraph;
+      if (extender != nullptr) finding.extended_at = *extender;
+      ExplainGraph(leak, extender, figures);
+      if (std::exchange(graph_explained_, true) && !leak.holder) figures.keeper = GraphKeeper::kSameAsAbove;
+    }
+    finding.figures = std::move(figures);
+    return finding;
   }
-  std::ranges::stable_sort(leaks, std::greater(), [](const SitePiles& leak) { return leak.total.bytes_per_step; });
-  return leaks;
-}
 
-// Of the lines that extend a graph, one that saves these very blocks is the likeliest to hold them.
-const Site* ExtenderOf(const SitePiles& leak, ProcessFacts& facts) {
-  const std::vector<ContextId> extenders = facts.seen.graphs.Extenders(leak.loop->clock);
-  for (const ContextId context : extenders) {
-    if (leak.saved_at != 0 && &facts.sites.Of(context) == &facts.sites.Of(leak.saved_at))
-      return &facts.sites.Of(context);
+  // For all of a device's leaks together.
+  [[nodiscard]] std::optional<Forecast> ForecastOn(int device, const std::vector<HeldPiles>& leaks) const {
+    double rate = 0;
+    double acceleration = 0;
+    for (const HeldPiles& leak : leaks) {
+      for (const PileLeak& pile : leak.piles) {
+        // When the collector will next come is not known. A tensor that is replaced is alive twice for a moment.
+        if (leak.device != device || pile.piling.shape == GrowthShape::kSawTooth) continue;
+        rate += pile.piling.latest_rate() * (pile.piling.shape == GrowthShape::kLengthens ? 2 : 1);
+        acceleration += pile.piling.acceleration;
+      }
+    }
+    // A program that an OOM ended has no steps left.
+    if (process_.ending != Ending::kRunning && process_.exit_status != 0 && RanOutOn(process_, DeviceName(device)))
+      return {};
+    return Extrapolate(RoomOn(device), rate, acceleration, loop_.clock);
   }
-  return extenders.empty() ? nullptr : &facts.sites.Of(extenders.front());
-}
 
-void ExplainGraph(const SitePiles& leak, const Site* extender, ProcessFacts& facts, Leak& figures) {
-  const KeptGraphs& graphs = facts.seen.graphs;
-  figures.loop_calls_backward = leak.loop->kind == LoopKind::kTraining;
-  if (!figures.loop_calls_backward && leak.saved_at != 0 && !graphs.NeverBackpropagated(leak.saved_at) &&
-      graphs.BackwardFollows(leak.loop->clock)) {
-    figures.keeper = GraphKeeper::kBackwardAfterLoop;
-  } else if (extender != nullptr) {
-    figures.keeper = GraphKeeper::kExtended;
-  } else if (graphs.retaining_call() != 0) {
-    figures.keeper = GraphKeeper::kRetained;
-    figures.retaining_call = facts.sites.Of(graphs.retaining_call());
+  [[nodiscard]] Room RoomOn(int device) const {
+    const std::int64_t peak = state_.level(device, format::Gauge::kTensors).peak;
+    if (device != format::kCpuDevice) {
+      const std::int64_t used = std::max(peak, state_.level(device, format::Gauge::kReserved).peak);
+      return {Forecast::Room::kCard, process_.FindDevice(device)->capacity, used};
+    }
+    if (state_.info.settings.limit) return {Forecast::Room::kLimit, *state_.info.settings.limit, peak};
+    return {Forecast::Room::kHost, process_.memory.limit, process_.rss_peak_bytes};
   }
-}
 
-std::optional<Forecast> ForecastOn(int device, double bytes_per_step, const ProcessState& state,
-                                   const ProcessReport& process) {
-  using Room = Forecast::Room;
-  const auto there = [&](const Oom& oom) { return oom.device == DeviceName(device); };
-  // A program that an OOM ended has no steps left.
-  if (process.ending != Ending::kRunning && process.exit_status != 0 && std::ranges::any_of(process.ooms, there))
-    return std::nullopt;
-  const std::int64_t peak = state.level(device, format::Gauge::kTensors).peak;
-  if (device != format::kCpuDevice) {
-    const std::int64_t used = std::max(peak, state.level(device, format::Gauge::kReserved).peak);
-    return Extrapolate(Room::kCard, process.FindDevice(device)->capacity, used, bytes_per_step);
+ private:
+  std::vector<HeldPiles> Group(std::vector<PileLeak> piles) {
+    std::ranges::stable_partition(piles, [](const PileLeak& pile) { return !pile.held.parts.empty(); });
+    std::vector<HeldPiles> leaks;
+    std::map<std::tuple<int, std::string, const Site*>, std::size_t> places;
+    for (PileLeak& pile : piles) {
+      const int device = state_.context(pile.context).device;
+      const bool held = !pile.held.parts.empty();
+      const auto [place, added] = places.try_emplace({device, pile.held.key, held ? nullptr : pile.site}, leaks.size());
+      if (added) leaks.push_back({.device = device});
+      // What has no holder of its own goes with the others of its line, or with the graph that its line extends.
+      if (held) places.try_emplace({device, "", pile.site}, place->second);
+      if (held && pile.held.parts[0].held.tie == format::Tie::kGraph) {
+        for (const ContextId extender : extenders_)
+          places.try_emplace({device, "", &facts_.sites.Of(extender)}, place->second);
+      }
+      leaks[place->second].piles.push_back(std::move(pile));
+    }
+    return leaks;
   }
-  if (state.info.settings.limit) return Extrapolate(Room::kLimit, *state.info.settings.limit, peak, bytes_per_step);
-  return Extrapolate(Room::kHost, process.memory.limit, process.rss_peak_bytes, bytes_per_step);
-}
+
+  // One tensor may be made longer now by one line and now by another, and each then seems to have it all.
+  void DropAlternatives(HeldPiles& leak) const {
+    const auto lengthens = [](const PileLeak& pile) { return pile.piling.shape == GrowthShape::kLengthens; };
+    const auto first = std::ranges::find_if(leak.piles, lengthens);
+    if (first == leak.piles.end()) return;
+    const auto same_tensor = [&](const PileLeak& pile) {
+      return lengthens(pile) && pile.description.op != first->description.op &&
+             pile.description.shape.dtype() == first->description.shape.dtype();
+    };
+    leak.piles.erase(std::remove_if(first + 1, leak.piles.end(), same_tensor), leak.piles.end());
+  }
+
+  [[nodiscard]] bool IsNews(const HeldPiles& leak) const {
+    const GrowthShape shape = leak.largest().piling.shape;
+    const bool large = 10 * leak.bytes() >= PeakOf(leak);
+    // The collector keeps up with small garbage, and a generation makes its text longer on purpose.
+    if (shape == GrowthShape::kSawTooth) return large;
+    if (loop_.kind == LoopKind::kTraining) return true;
+    if (shape == GrowthShape::kLengthens) return large;
+    // An evaluation beside the main loop is there to collect results. Only a graph, or a good part of the peak, is
+    // news.
+    const Loop& main = facts_.loops.front();
+    return &loop_ == &main || KeepsGraph(leak) || (large && loop_.clock.start() >= main.clock.start());
+  }
+
+  [[nodiscard]] bool KeepsGraph(const HeldPiles& leak) const {
+    if (leak.holder && leak.holder->tie == format::Tie::kGraph) return true;
+    const auto in_graph = [&](const PileLeak& pile) {
+      if (leak.holder) return pile.unused_bytes;
+      return extenders_.empty() ? pile.awaiting_bytes : pile.saved_bytes;
+    };
+    return 2 * leak.Sum(in_graph) > leak.bytes();
+  }
+
+  // An input that requires a gradient has a parameter's mark too.
+  [[nodiscard]] bool IsOfModel(const PileLeak& pile) const {
+    return pile.of_parameters && facts_.seen.roles.Of(pile.context).zone == Zone::kBuild;
+  }
+
+  [[nodiscard]] std::int64_t PeakOf(const HeldPiles& leak) const {
+    return state_.level(leak.device, format::GaugeOf(state_.context(leak.largest().context).kind)).peak;
+  }
+
+  // The fastest first. For a model that is the line that builds it, however large the optimizer's state is.
+  [[nodiscard]] std::vector<SiteRate> SitesOf(const HeldPiles& leak) const {
+    std::vector<std::tuple<bool, double, const Site*>> sums;
+    for (const PileLeak& pile : leak.piles) {
+      auto sum = std::ranges::find(sums, pile.site, [](const auto& entry) { return std::get<2>(entry); });
+      if (sum == sums.end()) sum = sums.insert(sum, {false, 0, pile.site});
+      std::get<0>(*sum) = std::get<0>(*sum) || IsOfModel(pile);
+      std::get<1>(*sum) += pile.piling.bytes_per_step;
+    }
+    std::ranges::stable_sort(sums, std::greater(),
+                             [](const auto& sum) { return std::pair(std::get<0>(sum), std::get<1>(sum)); });
+    std::vector<SiteRate> sites;
+    for (const auto& [builds, rate, site] : sums)
+      sites.push_back({*site, std::max<std::int64_t>(std::llround(rate), 1)});
+    return sites;
+  }
+
+  // Of the lines that extend a graph, one that saves these very blocks is the likeliest to hold them.
+  const Site* ExtenderOf(const HeldPiles& leak) {
+    const ContextId saved_at = leak.largest().saved_at;
+    for (const ContextId context : extenders_) {
+      if (saved_at != 0 && &facts_.sites.Of(context) == &facts_.sites.Of(saved_at)) return &facts_.sites.Of(context);
+    }
+    return extenders_.empty() ? nullptr : &facts_.sites.Of(extenders_.front());
+  }
+
+  void ExplainGraph(const HeldPiles& leak, const Site* extender, Leak& figures) {
+    const KeptGraphs& graphs = facts_.seen.graphs;
+    const PileLeak& largest = leak.largest();
+    // A graph that still has its blocks after backward has run through it was told to keep them.
+    const bool survived_backward = leak.holder && 2 * largest.awaiting_bytes < largest.saved_bytes;
+    const ContextId retaining_call = survived_backward ? graphs.latest_call() : graphs.retaining_call();
+    if (!figures.loop_calls_backward && largest.saved_at != 0 && !graphs.NeverBackpropagated(largest.saved_at) &&
+        graphs.BackwardFollows(loop_.clock)) {
+      figures.keeper = GraphKeeper::kBackwardAfterLoop;
+    } else if (extender != nullptr) {
+      figures.keeper = GraphKeeper::kExtended;
+    } else if (retaining_call != 0) {
+      figures.keeper = GraphKeeper::kRetained;
+      figures.retaining_call = facts_.sites.Of(retaining_call);
+    }
+  }
+
+  ProcessFacts& facts_;
+  const ProcessState& state_;
+  const Loop& loop_;
+  const ProcessReport& process_;
+  const std::vector<ContextId> extenders_;
+  bool graph_explained_ = false;
+};
 
 }  // namespace
 
 void FindLeaks(ProcessFacts& facts, ProcessReport& process) {
-  const ProcessState& state = facts.state;
-  std::set<std::pair<const Site*, int>> reported;
+  const PileHolders holders(facts.state);
+  std::set<std::tuple<const Site*, int, std::string>> reported;
   for (const Loop& loop : facts.loops) {
-    const bool main_loop = &loop == &facts.loops.front();
-    const std::vector<SitePiles> leaks = LeaksOf(facts, loop);
-    std::map<int, double> rates;  // by device; its largest leak takes the entry
-    for (const SitePiles& leak : leaks) rates[leak.device] += leak.total.bytes_per_step;
-    bool graph_explained = false;
-
-    for (const SitePiles& leak : leaks) {
-      Finding finding{.kind = FindingKind::kLeak, .device = DeviceName(leak.device), .site = *leak.site};
-      if (!reported.emplace(leak.site, leak.device).second) continue;
-      finding.bytes_per_step = std::max<std::int64_t>(std::llround(leak.total.bytes_per_step), 1);
-
-      finding.importance = GrowthImportance(leak.total.bytes, PeakOf(leak, state));
-      Leak& figures = finding.figures.emplace<Leak>(Leak{.blocks_are = state.context(leak.context).kind,
-                                                         .kept_bytes = leak.total.bytes,
-                                                         .kept_blocks = leak.total.blocks,
-                                                         .peak_bytes = PeakOf(leak, state),
-                                                         .steps = loop.clock.steps(),
-                                                         .period = std::llround(leak.largest.period),
-                                                         .in_main_loop = main_loop,
-                                                         .lengthens = leak.largest.lengthens});
-      if (const Site* origin = facts.sites.OriginOf(leak.context)) figures.origin = *origin;
-      finding.in_worker = state.info.worker;
-      // The scalars that an operator saves are wrapped in tensors that show no mark.
-      const Site* extender = ExtenderOf(leak, facts);
-      if (KeepsGraph(leak) || (graph_explained && extender == leak.site)) {
-        finding.cause = Cause::kKeptGraph;
-        if (extender != nullptr) finding.extended_at = *extender;
-        ExplainGraph(leak, extender, facts, figures);
-        if (std::exchange(graph_explained, true)) figures.keeper = GraphKeeper::kSameAsAbove;
+    LoopLeaks analysis(facts, loop, process);
+    const std::vector<HeldPiles> leaks = analysis.Find(holders);
+    std::set<int> forecast_on;
+    for (const HeldPiles& leak : leaks) {
+      if (!reported.emplace(leak.largest().site, leak.device, leak.largest().held.key).second) continue;
+      Finding finding = analysis.Describe(leak);
+      Leak& figures = std::get<Leak>(finding.figures);
+      figures.negligible =
+          IsNegligible(analysis.RoomOn(leak.device), static_cast<double>(figures.latest_rate), loop.clock);
+      finding.importance = LeakImportance(finding, process);
+      if (!figures.negligible && forecast_on.insert(leak.device).second) {
+        finding.forecast = analysis.ForecastOn(leak.device, leaks);
       }
-      if (auto rate = rates.extract(leak.device))
-        finding.forecast = ForecastOn(leak.device, rate.mapped(), state, process);
-      if (main_loop && state.context(leak.context).kind == Kind::kBorrowed) {
-        process.memory.borrowed_per_step += leak.total.bytes_per_step;
-      }
+      if (figures.in_main_loop && figures.blocks_are == format::Kind::kBorrowed)
+        process.memory.borrowed_per_step += leak.rate();
       process.findings.push_back(std::move(finding));
     }
   }
-}
-
-void PlaceOutsideMemory(ProcessFacts& facts, ProcessReport& process) {
-  ProcessMemory& memory = process.memory;
-  const StepClock no_steps;
-  const StepClock& clock = facts.loops.empty() ? no_steps : facts.loops.front().clock;
-  if (const std::vector<ContextId> extenders = facts.seen.graphs.Extenders(clock); !extenders.empty()) {
-    memory.graph_site = facts.sites.Of(extenders.front());
-  }
-
-  // The first step makes what is made once, and the last holds what every step holds.
-  const Nanos settled = clock.StartOf(1);
-  const Nanos last_step = clock.steps() == 0 ? Survivors::kNever - 1 : clock.StartOf(clock.steps() - 1);
-  std::map<const Site*, std::size_t> places;
-  for (const Survivors::Pile& pile : facts.piles) {
-    if (facts.state.context(pile.context).kind != Kind::kHeapSample) continue;
-    for (const Survivors::Life& life : pile.lives) {
-      if (life.freed <= last_step || (life.freed != Survivors::kNever && life.born >= last_step)) continue;
-      const Site& site = facts.sites.Of(pile.context);
-      const auto [place, added] = places.try_emplace(&site, memory.heap_sites.size());
-      if (added) memory.heap_sites.push_back({.site = site});
-      HeapSite& sum = memory.heap_sites[place->second];
-      sum.bytes += life.bytes;
-      if (life.youngest >= settled && life.born < last_step) sum.grown_bytes += life.bytes;
-    }
-  }
-  std::ranges::stable_sort(memory.heap_sites, std::greater(), &HeapSite::bytes);
 }
 
 }  // namespace memtrace

@@ -184,12 +184,14 @@ void FindGrowthOutsideTensors(Report& report) {
     if (!growth) continue;
     const std::int64_t grown = std::llround(growth->trend.growth);
     const double rate = growth->trend.bytes_per_step;
-    Finding finding{.kind = FindingKind::kOutsideTensors,
-                    .cause = growth->part,
-                    .bytes_per_step = std::llround(rate),
-                    .forecast = Extrapolate(Forecast::Room::kHost, process.memory.limit, process.rss_peak_bytes, rate),
-                    .in_worker = process.info.worker,
-                    .importance = GrowthImportance(grown, process.rss_peak_bytes)};
+    Finding finding{
+        .kind = FindingKind::kOutsideTensors,
+        .cause = growth->part,
+        .bytes_per_step = std::llround(rate),
+        .bytes_per_hour = PerHour(rate, clock),
+        .forecast = Extrapolate({Forecast::Room::kHost, process.memory.limit, process.rss_peak_bytes}, rate, 0, clock),
+        .in_worker = process.info.worker,
+        .importance = GrowthImportance(grown, process.rss_peak_bytes)};
     Place(process, *growth, finding, finding.figures.emplace<OutsideGrowth>(OutsideGrowth{grown}));
     process.findings.push_back(std::move(finding));
   }

@@ -1,9 +1,11 @@
 #include "reporting/analyses/piling.h"
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <iterator>
 #include <map>
+#include <vector>
 
 namespace memtrace {
 namespace {
@@ -95,6 +97,73 @@ bool OnlyReplaces(const Survivors::Pile& pile, const StepClock& clock, std::int6
   return pushed_out && late > middle && lately.rise <= 1 && lately.rise < std::max<std::int64_t>(lately.taken, 1);
 }
 
+double MedianOf(std::vector<double> values) {
+  const auto middle = values.begin() + std::ssize(values) / 2;
+  std::ranges::nth_element(values, middle);
+  return *middle;
+}
+
+// Of levels by step: the median over pairs that lie half of them apart, which a few odd ones do not move.
+template <typename Level>
+double SlopeOf(const std::map<std::int64_t, Level>& levels) {
+  std::vector<double> slopes;
+  for (auto from = levels.begin(), to = std::next(from, std::ssize(levels) / 2); to != levels.end(); ++from, ++to) {
+    slopes.push_back(static_cast<double>(to->second.bytes - from->second.bytes) /
+                     static_cast<double>(to->first - from->first));
+  }
+  return MedianOf(std::move(slopes));
+}
+
+// Growth speeds up if each third of its steps adds clearly more than the one before.
+void NoteAcceleration(const Births& births, std::int64_t steps, Piling& piling) {
+  constexpr std::size_t kLeastBirths = 12;
+  if (births.size() < kLeastBirths) return;
+  const std::int64_t third = (births.rbegin()->first + 1 - births.begin()->first) / 3;
+  const std::int64_t start = births.rbegin()->first + 1 - 3 * third;
+  std::array<double, 3> sums{};
+  for (const auto& [step, bytes] : births) {
+    if (step >= start) sums[static_cast<std::size_t>((step - start) / third)] += bytes;
+  }
+  const double rise = sums[2] - sums[0];
+  if (sums[2] < 2 * sums[0] || sums[1] - sums[0] < rise / 5 || sums[2] - sums[1] < rise / 5) return;
+  const auto width = static_cast<double>(third);
+  piling.shape = GrowthShape::kSpeedsUp;
+  piling.acceleration = (sums[2] - sums[1]) / width / width;
+  const double since_last_third = static_cast<double>(steps - 1 - start) - (2.5 * width - 0.5);
+  piling.gain = std::max(sums[2] / width + piling.acceleration * since_last_third - piling.bytes_per_step, 0.0);
+}
+
+// Goes by the floors, which a consumer that is late for a moment does not move.
+std::optional<Piling> JudgeBacklog(const Survivors::Pile& pile, const StepClock& clock) {
+  constexpr std::size_t kLeastRises = 8;
+  std::map<std::int64_t, Survivors::Floor> by_step;
+  for (const Survivors::Floor& floor : pile.floors) {
+    if (clock.Contains(floor.since)) by_step[clock.StepAt(floor.since)] = floor;
+  }
+  if (pile.highs.empty() || by_step.size() < kLeastRises) return std::nullopt;
+  const std::int64_t first = by_step.begin()->first;
+  const auto& [last, top] = *by_step.rbegin();
+  const std::int64_t span = last - first;
+  const std::int64_t middle = first + span / 2;
+  // The floors of a list that is emptied now and then date from the last time, and it has freed nothing since.
+  const bool frees_as_it_grows = clock.StepAt(pile.long_lives[0].freed) > middle && 4 * top.live >= 3 * pile.most_live;
+  if (10 * span < 7 * clock.steps() && !(span >= kLongSpan && frees_as_it_grows)) return std::nullopt;
+  const std::int64_t gap = span / (std::ssize(by_step) - 1) + 1;
+  const auto late = std::distance(by_step.lower_bound(middle), by_step.end());
+  if (clock.steps() - last > 2 * gap || 3 * late < std::ssize(by_step)) return std::nullopt;
+  return Piling{
+      .bytes_per_step = SlopeOf(by_step), .bytes = top.bytes, .blocks = top.live, .shape = GrowthShape::kBacklog};
+}
+
+// The highest of each step that has one.
+std::map<std::int64_t, Survivors::High> HighsByStep(const Survivors::Pile& pile, const StepClock& clock) {
+  std::map<std::int64_t, Survivors::High> highs;
+  for (const Survivors::High& high : pile.highs) {
+    if (clock.Contains(high.time)) highs[clock.StepAt(high.time)] = high;
+  }
+  return highs;
+}
+
 std::string_view Unwrapped(std::string_view text) {
   const std::size_t begin = text.find_first_not_of(" ([");
   if (begin == std::string_view::npos) return {};
@@ -128,6 +197,9 @@ std::optional<Piling> JudgePiling(const Survivors::Pile& pile, const StepClock& 
     }
   }
   if (births.size() < 3) return std::nullopt;
+  if (lifetime > 2 && 2 * lifetime >= steps - births.begin()->first) {
+    if (const std::optional<Piling> backlog = JudgeBacklog(pile, clock)) return backlog;
+  }
 
   // The youngest blocks may yet be freed as others were, and the last step may have been cut short.
   std::int64_t end = steps;
@@ -160,24 +232,69 @@ std::optional<Piling> JudgePiling(const Survivors::Pile& pile, const StepClock& 
 
   if (lifetime >= 0 && OnlyReplaces(pile, clock, (first + last + 1) / 2, lifetime)) return std::nullopt;
   piling.bytes_per_step = Rate(births, end);
+  NoteAcceleration(births, steps, piling);
 
   piling.period = std::max(static_cast<double>(last - first) / static_cast<double>(births.size() - 1), 1.0);
   if (static_cast<double>(piling.blocks) > static_cast<double>(age)) piling.period = even ? piling.period : 1;
   return piling;
 }
 
-std::optional<Piling> JudgeLengthening(const Survivors::Chain& chain, const StepClock& clock) {
-  constexpr std::int64_t kLeastLinks = 4;
-  const std::int64_t first = clock.StepAt(chain.began);
-  const std::int64_t last = clock.StepAt(chain.latest);
-  const std::int64_t span = last - first;
-  if (chain.links < kLeastLinks || span < kLeastLinks || 2 * span < clock.steps()) return std::nullopt;
-  if (clock.steps() - last > span / chain.links + 2) return std::nullopt;
-  return Piling{.bytes_per_step = static_cast<double>(chain.size - chain.first_size) / static_cast<double>(span),
-                .bytes = chain.size,
-                .blocks = 1,
+std::optional<Piling> JudgeGenerations(const Survivors::Pile& pile, const StepClock& clock) {
+  Births births;
+  Piling piling;
+  for (const Survivors::Life& life : pile.lives) {
+    if (life.born >= clock.end() || life.freed <= clock.StartOf(clock.steps() - 1)) continue;
+    // What the last step replaced is no part of it.
+    if (life.freed < clock.end() && clock.StepAt(life.born) == clock.steps() - 2) continue;
+    births[clock.StepAt(life.born)] += static_cast<double>(life.bytes);
+    piling.bytes += life.bytes;
+    piling.blocks += life.count;
+  }
+  if (births.size() < 3) return std::nullopt;
+  const Spacing spacing = SpacingOf(births);
+  const std::int64_t first = births.begin()->first;
+  const std::int64_t last = births.rbegin()->first;
+  if (spacing.least < 2 || first > spacing.most || clock.steps() - last > 2 * spacing.most) return std::nullopt;
+  // The best few of many, or the latest few, push out others that had lived as long.
+  const auto [born, freed] = pile.long_lives[0];
+  if (freed != 0 && clock.StepAt(freed) - clock.StepAt(born) >= spacing.least) return std::nullopt;
+  piling.bytes_per_step = static_cast<double>(piling.bytes) / static_cast<double>(clock.steps());
+  piling.period = static_cast<double>(last - first) / static_cast<double>(births.size() - 1);
+  return piling;
+}
 
-                .lengthens = true};
+std::optional<Piling> JudgeSawTooth(const Survivors::Pile& pile, const StepClock& clock) {
+  constexpr std::size_t kLeastHighs = 4;
+  const auto highs = HighsByStep(pile, clock);
+  if (highs.size() < kLeastHighs || highs.rbegin()->second.live < std::int64_t{kLeastHighs} - 1) return std::nullopt;
+  // Most pairs of neighbours lie on one tooth.
+  std::vector<double> slopes;
+  for (auto from = highs.begin(), to = std::next(from); to != highs.end(); ++from, ++to) {
+    slopes.push_back(static_cast<double>(to->second.bytes - from->second.bytes) /
+                     static_cast<double>(to->first - from->first));
+  }
+  const Survivors::High& top = highs.rbegin()->second;
+  return Piling{
+      .bytes_per_step = MedianOf(slopes), .bytes = top.bytes, .blocks = top.live, .shape = GrowthShape::kSawTooth};
+}
+
+std::optional<Piling> JudgeLengthening(const Survivors::Pile& pile, const StepClock& clock) {
+  constexpr std::int64_t kLeastHighs = 5;
+  if (std::ssize(pile.highs) < kLeastHighs) return std::nullopt;
+  const auto highs = HighsByStep(pile, clock);
+  if (std::ssize(highs) < kLeastHighs) return std::nullopt;
+  const auto& [first_step, first] = *highs.begin();
+  const auto& [last_step, last] = *highs.rbegin();
+  const std::int64_t span = last_step - first_step;
+  const Survivors::High& middle = highs.lower_bound(first_step + span / 2)->second;
+  if (2 * span < clock.steps() || clock.steps() - last_step > 2 * (span / std::ssize(highs)) + 2) return std::nullopt;
+  // Sizes that vary at random set most of their highs early.
+  if (5 * last.live > 6 * middle.live + 5 || 4 * (last.bytes - middle.bytes) < last.bytes - first.bytes)
+    return std::nullopt;
+  return Piling{.bytes_per_step = SlopeOf(highs),
+                .bytes = last.bytes,
+                .blocks = std::max<std::int64_t>(last.live, 1),
+                .shape = GrowthShape::kLengthens};
 }
 
 bool AppendsToItself(std::string_view source) {

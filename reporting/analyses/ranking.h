@@ -4,8 +4,10 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <string>
 
-#include "reporting/model/finding.h"
+#include "reporting/model/report.h"
+#include "reporting/model/step_clock.h"
 
 namespace memtrace {
 
@@ -13,17 +15,29 @@ inline double ShareOf(std::int64_t part, std::int64_t whole) {
   return whole <= 0 ? 0 : std::clamp(static_cast<double>(part) / static_cast<double>(whole), 0.0, 1.0);
 }
 
-// Growth of any size ranks above advice, and each ranks by its share of the whole. An odd rank is among the advice.
+bool RanOutOn(const ProcessReport& process, const std::string& device);
+
+// Findings rank by what they cost. First comes what made a device run out, then growth, an odd rank, advice, growth
+// that is small beside the peak, and last growth that will never matter.
 inline double GrowthImportance(std::int64_t grown, std::int64_t whole) { return 50 + 40 * ShareOf(grown, whole); }
 inline double RankImportance(std::int64_t difference, std::int64_t peak) { return 25 + 20 * ShareOf(difference, peak); }
-inline double SavingImportance(std::int64_t saved, std::int64_t peak) { return 10 + 30 * ShareOf(saved, peak); }
+double LeakImportance(const Finding& finding, const ProcessReport& process);
+double SavingImportance(const Finding& finding, const ProcessReport& process);
 
-// Nothing if the capacity is not known.
-inline std::optional<Forecast> Extrapolate(Forecast::Room room, std::int64_t capacity, std::int64_t used,
-                                           double bytes_per_step) {
-  if (capacity <= 0 || bytes_per_step <= 0) return std::nullopt;
-  const double left = std::clamp(static_cast<double>(capacity - used) / bytes_per_step, 0.0, 1e15);
-  return Forecast{room, capacity, static_cast<std::int64_t>(left)};
-}
+struct Room {
+  Forecast::Room kind = Forecast::Room::kHost;
+  std::int64_t capacity = -1;  // or -1 if it is not known
+  std::int64_t used = 0;
+};
+
+// Nothing if the loop's pace is not known.
+std::optional<std::int64_t> PerHour(double bytes_per_step, const StepClock& clock);
+
+// Nothing if the capacity is not known. `acceleration` is what each step adds to the rate.
+std::optional<Forecast> Extrapolate(const Room& room, double bytes_per_step, double acceleration,
+                                    const StepClock& clock);
+
+// Whether filling the room would take years.
+bool IsNegligible(const Room& room, double bytes_per_step, const StepClock& clock);
 
 }  // namespace memtrace

@@ -4,13 +4,18 @@
 #include <iterator>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "absl/strings/match.h"
 #include "reporting/analyses/analyses.h"
+#include "reporting/analyses/frameworks.h"
 #include "reporting/analyses/ranking.h"
+#include "reporting/facts/holders.h"
+#include "reporting/facts/tensors.h"
 
 namespace memtrace {
 namespace {
@@ -33,23 +38,25 @@ struct Peak {
   }
 };
 
-struct Advice {
-  Cause cause;
-  const Site* site = nullptr;
-  Saving figures;
-};
-
 // Some of the blocks at the peak.
-struct Part {
+struct Selection {
   std::vector<const LabelledBlock*> blocks;
   std::int64_t bytes = 0;
   const LabelledBlock* largest = nullptr;
   const Site* site = nullptr;  // that holds the most of them
+  std::int64_t site_bytes = 0;
+};
+
+struct Advice {
+  Cause cause;
+  Selection part;
+  Saving figures;  // without what follows from the part and the peak
+  std::optional<Holder> holder;
 };
 
 template <typename Accept>
-Part Select(const Peak& peak, Accept accept) {
-  Part part;
+Selection Select(const Peak& peak, Accept accept) {
+  Selection part;
   std::map<const Site*, std::int64_t> by_site;
   for (const LabelledBlock& block : peak.snapshot.blocks) {
     if (!accept(block)) continue;
@@ -60,6 +67,7 @@ Part Select(const Peak& peak, Accept accept) {
     by_site[site] += block.size;
     if (part.site == nullptr || by_site[site] > by_site[part.site]) part.site = site;
   }
+  part.site_bytes = by_site[part.site];
   return part;
 }
 
@@ -71,8 +79,32 @@ bool KeepsGraph(const Peak& peak) {
   return std::ranges::any_of(peak.process.findings, [](const Finding& f) { return f.cause == Cause::kKeptGraph; });
 }
 
+// What an earlier step left behind is held by something else than this step's work.
+Nanos StepStartOf(const Peak& peak) {
+  const std::vector<StepRow>& rows = peak.process.steps.rows;
+  const auto next_step = std::ranges::upper_bound(rows, peak.snapshot.at.time, {}, &StepRow::start);
+  return next_step == rows.begin() ? 0 : std::prev(next_step)->start;
+}
+
+// Who held the blocks of the same stack just before a backward call: the holder with the most of them.
+std::vector<HeldPart> HeldBeforeBackward(const Peak& peak, ContextId context) {
+  const ProcessState& state = peak.facts.state;
+  const auto look =
+      std::ranges::find_if(state.looks, [](const Look& some) { return some.IsFor(format::LookReason::kBackward); });
+  if (look == state.looks.end()) return {};
+  const auto alike = [&](const Look::Held& held) {
+    return state.context(held.context).stack == state.context(context).stack;
+  };
+  std::vector<HeldPart> parts = HeldParts(*look, alike);
+  if (parts.empty()) return {};
+  const std::string key =
+      HolderKey(*std::ranges::max_element(parts, {}, [](const HeldPart& part) { return part.held.bytes; }));
+  std::erase_if(parts, [&key](const HeldPart& part) { return HolderKey(part) != key; });
+  return parts;
+}
+
 std::optional<Advice> NoGrad(const Peak& peak) {
-  const Part unused = Select(peak, [&](const LabelledBlock& block) {
+  const Selection unused = Select(peak, [&](const LabelledBlock& block) {
     return IsActivation(peak, block) && peak.facts.seen.graphs.NeverBackpropagated(block.saved_at);
   });
   if (unused.blocks.empty() || KeepsGraph(peak)) return std::nullopt;
@@ -84,12 +116,12 @@ std::optional<Advice> NoGrad(const Peak& peak) {
   const std::int64_t saving =
       std::min(unused.bytes - unused.largest->size / unused.largest->count,
                peak.bytes() - std::max(peak.High(Phase::kBackward), peak.High(Phase::kOptimizer)));
-  return Advice{Cause::kNoGrad, unused.site, {unused.bytes, peak.bytes(), saving}};
+  return Advice{Cause::kNoGrad, unused, {.saving_bytes = saving}};
 }
 
 std::optional<Advice> OptimizerTemporaries(const Peak& peak) {
   if (peak.device.peak.phase != Phase::kOptimizer) return std::nullopt;
-  const Part temporaries = Select(peak, [&](const LabelledBlock& block) {
+  const Selection temporaries = Select(peak, [&](const LabelledBlock& block) {
     return peak.facts.seen.roles.Of(block.context).zone == Zone::kOptimizer && peak.Is(block, Category::kTemporaries);
   });
   if (temporaries.blocks.empty()) return std::nullopt;
@@ -107,35 +139,38 @@ std::optional<Advice> OptimizerTemporaries(const Peak& peak) {
   const std::int64_t elsewhere =
       std::max({peak.High(Phase::kForward), peak.High(Phase::kBackward), peak.High(Phase::kUnknown)});
   const std::int64_t saving = std::min(temporaries.bytes - remaining, peak.bytes() - elsewhere);
-  return Advice{
-      Cause::kOptimizerTemporaries, temporaries.site, {temporaries.bytes, peak.bytes(), saving, can_fuse, all_at_once}};
+  return Advice{Cause::kOptimizerTemporaries,
+                temporaries,
+                {.saving_bytes = saving, .can_fuse = can_fuse, .uses_foreach = all_at_once}};
 }
 
 std::optional<Advice> CheckpointLoad(const Peak& peak) {
-  const Part copies = Select(peak, [&](const LabelledBlock& block) {
+  const Selection copies = Select(peak, [&](const LabelledBlock& block) {
     return block.label == Categorizer::Label::kLoaded &&
            peak.facts.seen.categorizer.IsParameterSize(block.size / block.count);
   });
   const std::int64_t parameters = peak.device.peak.categories[static_cast<std::size_t>(Category::kParameters)];
   if (copies.blocks.empty() || parameters == 0 || 2 * copies.bytes < parameters) return std::nullopt;
   const std::int64_t without = peak.facts.seen.categorizer.highs(peak.device.device).without_loaded;
-  return Advice{Cause::kCheckpointLoad,
-                copies.site,
-                {copies.bytes, peak.bytes(), std::min(copies.bytes, peak.bytes() - without)}};
+  return Advice{Cause::kCheckpointLoad, copies, {.saving_bytes = std::min(copies.bytes, peak.bytes() - without)}};
 }
 
 std::optional<Advice> ActivationCheckpoints(const Peak& peak) {
   constexpr std::int64_t kLeastLayers = 4;
   if (KeepsGraph(peak) || peak.facts.state.counts.backward_calls == 0) return std::nullopt;
-  // What an earlier step left behind is held by something else.
-  const std::vector<StepRow>& rows = peak.process.steps.rows;
-  const auto next_step = std::ranges::upper_bound(rows, peak.snapshot.at.time, {}, &StepRow::start);
-  const Nanos step_start = next_step == rows.begin() ? 0 : std::prev(next_step)->start;
+  const Nanos step_start = StepStartOf(peak);
+  std::map<ContextId, bool> checkpointed;
+  const auto is_checkpointed = [&](ContextId context) {
+    const auto [known, added] = checkpointed.try_emplace(context);
+    if (added) known->second = RunsIn(context, peak.facts.state.definitions, "/torch/utils/checkpoint.py");
+    return known->second;
+  };
   const auto recomputable = [&](const LabelledBlock& block) {
     if (block.born.time < step_start) return false;
     const Role role = peak.facts.seen.roles.Of(block.context);
-    return IsActivation(peak, block) && !role.in_backward &&
-           !peak.facts.seen.graphs.NeverBackpropagated(block.saved_at);
+    // What a checkpoint keeps is what it recomputes the rest from.
+    return IsActivation(peak, block) && !role.in_backward && !is_checkpointed(block.saved_at) &&
+           !is_checkpointed(block.context) && !peak.facts.seen.graphs.NeverBackpropagated(block.saved_at);
   };
   // Layers that repeat leave blocks of one size at one stack.
   const auto key = [&](const LabelledBlock& block) {
@@ -143,30 +178,161 @@ std::optional<Advice> ActivationCheckpoints(const Peak& peak) {
   };
   std::map<std::pair<StackId, std::int64_t>, std::int64_t> repeats;
   for (const LabelledBlock* block : Select(peak, recomputable).blocks) repeats[key(*block)] += block->count;
-  const Part layers = Select(
+  const Selection layers = Select(
       peak, [&](const LabelledBlock& block) { return recomputable(block) && repeats[key(block)] >= kLeastLayers; });
   if (layers.blocks.empty() || 3 * layers.bytes < peak.bytes()) return std::nullopt;
   // One layer is alive while it is recomputed.
   const std::int64_t saving = std::min(layers.bytes - layers.bytes / repeats[key(*layers.largest)],
                                        peak.bytes() - peak.High(Phase::kOptimizer));
-  return Advice{Cause::kActivationCheckpointing, layers.site, {layers.bytes, peak.bytes(), saving}};
+  return Advice{Cause::kActivationCheckpointing, layers, {.saving_bytes = saving}};
+}
+
+// A large block of this step that autograd did not save, and that a variable keeps through backward.
+std::optional<Advice> IdleVariable(const Peak& peak) {
+  if (peak.device.peak.phase != Phase::kBackward || !peak.device.peak.step) return std::nullopt;
+  const Nanos step_start = StepStartOf(peak);
+  const Selection idle = Select(peak, [&](const LabelledBlock& block) {
+    const Role role = peak.facts.seen.roles.Of(block.context);
+    return block.marks == 0 && block.count == 1 && block.born.time >= step_start && !role.in_backward &&
+           (role.zone == Zone::kModule || role.zone == Zone::kPlain);
+  });
+  if (idle.blocks.empty()) return std::nullopt;
+  const std::vector<HeldPart> parts = HeldBeforeBackward(peak, idle.largest->context);
+  if (parts.empty()) return std::nullopt;
+  Holder holder = DescribeHolder(parts, peak.facts.sites);
+  const bool is_variable = holder.root == format::PathStep::kGlobal || holder.root == format::PathStep::kLocal;
+  if (!is_variable || holder.container || holder.count != 1 || holder.tie != format::Tie::kStorage) return std::nullopt;
+  // The user cannot delete a variable of a library's.
+  const auto is_its_function = [&](FrameId id) {
+    const Location& frame = peak.facts.sites.Locate(id);
+    return frame.own && holder.function.ends_with(frame.function);
+  };
+  const Definitions& definitions = peak.facts.state.definitions;
+  if (holder.root == format::PathStep::kLocal &&
+      std::ranges::none_of(definitions.FramesOf(definitions.contexts[idle.largest->context].stack), is_its_function)) {
+    return std::nullopt;
+  }
+  holder.bytes = holder.used_bytes = idle.largest->size;
+  const std::int64_t saving = std::min(idle.largest->size, peak.bytes() - peak.High(Phase::kForward));
+  const Selection one = Select(peak, [&](const LabelledBlock& block) { return &block == idle.largest; });
+  return Advice{Cause::kIdleVariable, one, {.saving_bytes = saving}, std::move(holder)};
+}
+
+// The logits, their log-softmax and the gradients of both each have a number for every token and class.
+std::optional<Advice> LogitsAndLoss(const Peak& peak) {
+  constexpr std::int64_t kChunks = 8;
+  // Rewriting the loss is more work than the other changes.
+  constexpr std::int64_t kLeastWorthRewriting = 32 << 20;
+  const Definitions& definitions = peak.facts.state.definitions;
+  if (KeepsGraph(peak) || peak.facts.state.counts.backward_calls == 0) return std::nullopt;
+  const Selection softmax = Select(peak, [&](const LabelledBlock& block) {
+    if (!block.saved() || block.size < kLeastSaving) return false;
+    const std::string op = TensorOf(block.description, definitions).op;
+    return absl::StrContains(op, "log_softmax") || absl::StrContains(op, "cross_entropy");
+  });
+  if (softmax.blocks.empty()) return std::nullopt;
+  const auto elements = [](const LabelledBlock& block) {
+    const format::Shape& shape = block.description.shape;
+    return shape.known() ? shape.Bytes() / std::max<std::uint64_t>(format::DtypeOf(shape.dtype()).bytes, 1) : 0;
+  };
+  const Selection all = Select(peak, [&](const LabelledBlock& block) {
+    return elements(block) == elements(*softmax.largest) && elements(block) != 0 &&
+           !peak.Is(block, Category::kParameters) && !peak.Is(block, Category::kGradients) &&
+           !peak.Is(block, Category::kOptimizer);
+  });
+  // By the end of backward every gradient exists, whatever the loss took.
+  const CategoryBytes& most = peak.device.category_peaks;
+  const std::int64_t model = most[static_cast<std::size_t>(Category::kParameters)] +
+                             most[static_cast<std::size_t>(Category::kGradients)] +
+                             most[static_cast<std::size_t>(Category::kOptimizer)];
+  const std::int64_t saving = std::min(all.bytes - all.bytes / kChunks, peak.bytes() - model);
+  if (3 * all.bytes < peak.bytes() || saving < kLeastWorthRewriting) return std::nullopt;
+  return Advice{Cause::kLogitsAndLoss, all, {.saving_bytes = saving}};
+}
+
+// Without its cache, autocast casts a weight again at every use, and the graph saves each copy.
+std::optional<Advice> WeightCasts(const Peak& peak) {
+  const Selection casts = Select(peak, [](const LabelledBlock& block) {
+    return block.description.use == format::Use::kWeightCast && block.saved();
+  });
+  std::map<std::int64_t, std::int64_t> by_size;
+  for (const LabelledBlock* block : casts.blocks) by_size[block->size / block->count] += block->count;
+  Saving figures;
+  for (const auto& [size, count] : by_size) {
+    // The weights are float32, and their casts half as large.
+    const std::int64_t weights =
+        std::clamp<std::int64_t>(peak.facts.seen.categorizer.ParametersOfSize(2 * size), 1, count);
+    figures.saving_bytes += (count - weights) * size;
+    figures.copies = std::max(figures.copies, count / weights);
+  }
+  if (figures.copies < 2 || KeepsGraph(peak)) return std::nullopt;
+  figures.saving_bytes = std::min(figures.saving_bytes, peak.bytes() - peak.High(Phase::kOptimizer));
+  const std::vector<HeldPart> parts = HeldBeforeBackward(peak, casts.largest->context);
+  return Advice{Cause::kWeightCasts, casts, figures,
+                parts.empty() ? std::nullopt : std::optional(DescribeHolder(parts, peak.facts.sites))};
+}
+
+// By default DDP copies each gradient into a bucket, and keeps both.
+std::optional<Advice> GradientBuckets(const Peak& peak) {
+  const auto is_bucket = [&](const LabelledBlock& block) {
+    return peak.facts.seen.roles.Of(block.context).zone == Zone::kBuckets;
+  };
+  const Selection buckets = Select(
+      peak, [&](const LabelledBlock& block) { return is_bucket(block) && peak.Is(block, Category::kGradients); });
+  const Selection gradients = Select(
+      peak, [&](const LabelledBlock& block) { return !is_bucket(block) && peak.Is(block, Category::kGradients); });
+  if (buckets.blocks.empty() || 2 * gradients.bytes < buckets.bytes) return std::nullopt;
+  const std::int64_t saving = std::min({buckets.bytes, gradients.bytes, peak.bytes() - peak.High(Phase::kForward)});
+  return Advice{Cause::kGradientBuckets, buckets, {.saving_bytes = saving}};
+}
+
+// Where a leak is much of the peak, the peak says little of what one step needs.
+bool IsMadeByLeaks(const Peak& peak) {
+  std::int64_t leaked = 0;
+  for (const Finding& finding : peak.process.findings) {
+    const auto* leak = std::get_if<Leak>(&finding.figures);
+    if (leak != nullptr && finding.device == peak.device.name) leaked += leak->kept_bytes;
+  }
+  return 2 * leaked >= peak.bytes();
 }
 
 }  // namespace
 
 void FindSavings(ProcessFacts& facts, ProcessReport& process) {
+  const Definitions& definitions = facts.state.definitions;
   for (const DeviceUsage& device : process.devices) {
     if (!device.peak.sites_exact || device.peak.bytes < kLeastSaving) continue;
     const Peak peak{device, facts.seen.moments.AtPeak(device.device, format::Gauge::kTensors), facts, process};
-    for (const auto consider : {NoGrad, OptimizerTemporaries, CheckpointLoad, ActivationCheckpoints}) {
-      const std::optional<Advice> advice = consider(peak);
+    if (IsMadeByLeaks(peak)) continue;
+    std::set<const LabelledBlock*> explained;
+    // Where two changes would remove the same blocks, the earlier is the simpler.
+    for (const auto consider : {NoGrad, OptimizerTemporaries, CheckpointLoad, GradientBuckets, WeightCasts,
+                                IdleVariable, LogitsAndLoss, ActivationCheckpoints}) {
+      std::optional<Advice> advice = consider(peak);
       if (!advice || advice->figures.saving_bytes < std::max(kLeastSaving, peak.bytes() / 10)) continue;
-      process.findings.push_back({.kind = FindingKind::kPeak,
-                                  .cause = advice->cause,
-                                  .figures = advice->figures,
-                                  .device = device.name,
-                                  .site = *advice->site,
-                                  .importance = SavingImportance(advice->figures.saving_bytes, peak.bytes())});
+      const Selection& part = advice->part;
+      std::int64_t overlap = 0;
+      for (const LabelledBlock* block : part.blocks) overlap += explained.contains(block) ? block->size : 0;
+      if (5 * overlap >= part.bytes) continue;
+      explained.insert(part.blocks.begin(), part.blocks.end());
+      Saving& figures = advice->figures;
+      figures.part_bytes = part.bytes;
+      figures.peak_bytes = peak.bytes();
+      figures.site_bytes = part.site_bytes;
+      const auto at_site = [&](const LabelledBlock* block) {
+        return std::pair(&facts.sites.Of(block->context) == part.site, block->size);
+      };
+      figures.tensor = TensorOf((*std::ranges::max_element(part.blocks, {}, at_site))->description, definitions);
+      figures.on_own_thread = RunsIn(part.largest->context, definitions, "/threading.py");
+      figures.framework = FrameworkOf(part.largest->context, definitions);
+      Finding finding{.kind = FindingKind::kPeak,
+                      .cause = advice->cause,
+                      .figures = std::move(figures),
+                      .device = device.name,
+                      .site = *part.site,
+                      .holder = std::move(advice->holder)};
+      finding.importance = SavingImportance(finding, process);
+      process.findings.push_back(std::move(finding));
     }
   }
 }

@@ -47,7 +47,8 @@ void KeptGraphs::OnBackwardBegin(ContextId context) {
     first_backward_calls_.push_back(state_.now.time);
   }
   last_backward_call_ = state_.now.time;
-  if (examined_[context] != 0) return;
+  if (state_.backward_depth <= 1) latest_call_ = context;
+  if (state_.info.describes || examined_[context] != 0) return;
   examined_[context] = 1;
   for (const FrameId id : state_.definitions.FramesOf(state_.context(context).stack)) {
     const std::string& source = state_.definitions.frames[id].source;

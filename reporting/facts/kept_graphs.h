@@ -28,7 +28,8 @@ class KeptGraphs final : public Observer {
   // Whether a block that was born then and saved at this context can only be held by a graph still.
   [[nodiscard]] bool StillHolds(ContextId saved_at, Nanos born, const StepClock& clock) const;
   [[nodiscard]] bool BackwardFollows(const StepClock& clock) const { return last_backward_call_ >= clock.end(); }
-  // A backward call that is told to keep its graph, or 0.
+  [[nodiscard]] ContextId latest_call() const { return latest_call_; }
+  // In a trace of the first release, which has no holders: a backward call whose line tells it to keep its graph, or 0.
   [[nodiscard]] ContextId retaining_call() const { return retaining_call_; }
 
  private:
@@ -47,6 +48,7 @@ class KeptGraphs final : public Observer {
   std::vector<Nanos> first_backward_calls_;
   Nanos last_backward_call_ = 0;
   SideTable<std::uint8_t> examined_;  // by ContextId
+  ContextId latest_call_ = 0;
   ContextId retaining_call_ = 0;
   // Which stacks made a node that backward ran, as far as the contexts have been looked at.
   mutable SideTable<std::uint8_t> is_origin_;

@@ -9,6 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "reporting/model/site.h"
+
 namespace memtrace {
 namespace {
 
@@ -53,6 +55,12 @@ bool RunsOnce(std::string_view source) {
   const auto opens = [&](std::string_view word) { return source.starts_with(word); };
   return count("([{") == count(")]}") && !source.ends_with('\\') &&
          std::ranges::none_of(std::array{"for ", "while ", "with ", "async "}, opens);
+}
+
+// Whether the line is a `for` statement or has a comprehension.
+bool HasLoop(std::string_view source) {
+  source = WithoutComment(source);
+  return source.starts_with("for ") || source.find(" for ") != std::string_view::npos;
 }
 
 class Chooser {
@@ -125,7 +133,7 @@ class Chooser {
     // One statement seldom calls a model three times. More likely the loop's other lines run only now and then.
     const auto same_scope = [&](NodeId id) { return FrameOf(id).scope == FrameOf(line).scope; };
     if (visits(call) > 2 * visits(line) && FrameOf(line).scope != 0 && nodes_[call].is_timed &&
-        FrameOf(line).source.find("for ") == std::string::npos && std::ranges::all_of(LoopMates(line), same_scope)) {
+        !HasLoop(FrameOf(line).source) && std::ranges::all_of(LoopMates(line), same_scope)) {
       return call;
     }
 
@@ -167,6 +175,15 @@ class Chooser {
     return kNone;
   }
 
+  // `line` may be in a function that the loop calls. Its visits then have no times, and the steps could only be guessed
+  // from the clock. The line that calls that function has them.
+  [[nodiscard]] NodeId InLoopsFrame(NodeId line) const {
+    for (NodeId id = line; id != kNone && visits(id) == visits(line); id = nodes_[id].parent) {
+      if (nodes_[id].is_timed) return id;
+    }
+    return line;
+  }
+
   // `line` may be under an `if`. Then another statement of the same loop body has all the turns.
   [[nodiscard]] NodeId EveryTurn(NodeId line) const {
     const std::int64_t scope = FrameOf(line).scope;
@@ -175,7 +192,8 @@ class Chooser {
     for (const NodeId id : LoopMates(line)) {
       // A turn that is cut short, or a gap, leaves earlier lines with a visit more.
       const bool more = visits(id) > std::max(visits(line) + 1 + visits(CallTree::kGaps), visits(most));
-      if (more && nodes_[id].is_timed && FrameOf(id).scope == scope && RunsOnce(FrameOf(id).source)) most = id;
+      if (more && nodes_[id].is_timed && FrameOf(id).scope == scope && RunsOnce(WithoutComment(FrameOf(id).source)))
+        most = id;
     }
     return most;
   }
@@ -310,7 +328,7 @@ std::optional<LoopChoice> ChooseLoop(const CallTree& tree, const Definitions& de
     line = chooser.ran_model() ? chooser.Inference() : chooser.Plain();
   }
   if (line == kNone) return std::nullopt;
-  const NodeId head = chooser.Head(chooser.EveryTurn(line));
+  const NodeId head = chooser.Head(chooser.EveryTurn(chooser.InLoopsFrame(line)));
   if (kind == LoopKind::kPlain && !accept_plain(tree.nodes()[head])) return std::nullopt;
   return LoopChoice{.kind = kind, .head = head, .end = chooser.End(head)};
 }

@@ -160,7 +160,7 @@ std::vector<Loop> FindLoops(CallTree& tree, const ProcessState& state, Sites& si
     const Frame& innermost = state.definitions.frames[state.definitions.stacks[head.stack].frame];
     if (head.is_counter && state.definitions.files[innermost.file].ends_with("/torch/cuda/graphs.py")) return false;
     const Site& site = sites.OfStack(head.stack);
-    const std::string& source = sites.SourceOf(site);
+    const std::string source(WithoutComment(sites.SourceOf(site)));
     const bool comprehension = site.function.ends_with("comp>") || site.function == "<genexpr>" ||
                                (absl::StrContains(source, " for ") && absl::StrContains(source, " in "));
     return site.own && !site.via && !comprehension;

@@ -17,7 +17,9 @@ Survivors::Life LifeOf(const Block& block, Nanos freed) {
           .youngest = block.grouped ? std::max(block.youngest, block.born.time) : block.born.time,
           .bytes = block.size,
           .count = block.count,
-          .saved_at = block.saved() ? block.saved_at : 0};
+          .saved_at = block.saved() ? block.saved_at : 0,
+          .parameter = block.parameter(),
+          .description = block.description};
 }
 
 void NoteLife(Survivors::Pile& pile, Nanos born, Nanos freed) {
@@ -46,18 +48,22 @@ void NoteFloor(Survivors::Pile& pile, Nanos now) {
   for (; !floors.empty() && floors.back().live > pile.live; floors.pop_back()) now = floors.back().since;
   if (floors.size() == kMostFloors) {
     for (std::size_t i = 0; 2 * i < kMostFloors; ++i)
-      floors[i] = {floors[2 * i + 1].since, floors[2 * i + 1].live, floors[2 * i].rise + floors[2 * i + 1].rise};
+      floors[i] = {floors[2 * i + 1].since, floors[2 * i + 1].live, floors[2 * i].rise + floors[2 * i + 1].rise,
+                   floors[2 * i + 1].bytes};
     floors.resize(kMostFloors / 2);
   }
   const std::int64_t below = floors.empty() ? 0 : floors.back().live;
-  if (pile.live > below) floors.push_back({now, pile.live, pile.live - below});
+  if (pile.live > below) floors.push_back({now, pile.live, pile.live - below, pile.live_bytes});
 }
 
-void Lengthen(Survivors::Chain& chain, std::int64_t size, Nanos now) {
-  if (!chain.alive) chain = {.began = now, .first_size = size, .links = -1, .alive = true};
-  chain.latest = now;
-  chain.size = size;
-  ++chain.links;
+void NoteHigh(Survivors::Pile& pile, std::int64_t bytes, Nanos now) {
+  constexpr std::size_t kMostHighs = 512;
+  std::vector<Survivors::High>& highs = pile.highs;
+  if (highs.size() == kMostHighs) {
+    for (std::size_t i = 1; 2 * i < kMostHighs; ++i) highs[i] = highs[2 * i];
+    highs.resize(kMostHighs / 2);
+  }
+  highs.push_back({now, pile.most_bytes = bytes, pile.live});
 }
 
 }  // namespace
@@ -72,6 +78,7 @@ std::uint32_t Survivors::AddPile(ContextId context) {
   const auto [entry, added] = pile_of_key_.try_emplace(
       std::tuple(roles_.Of(context).stack, shared.origin, shared.device, shared.kind), piles_.size());
   if (added) piles_.push_back({.context = context});
+  piles_[entry->second].contexts.push_back(context);
   return pile_of_context_[context] = entry->second;
 }
 
@@ -81,12 +88,13 @@ void Survivors::OnPreamble(const Preamble& preamble) {
   for (Pile& pile : piles_) {
     oldest_before.push_back(pile.oldest_at_preamble);
     pile.oldest_at_preamble = kNever;
-    pile.live = 0;
+    pile.live = pile.live_bytes = 0;
   }
   state_.ForEachLive([&](const Block& block) {
     if (!IsFollowed(block)) return;
     Pile& pile = PileOf(block.context);
     pile.live += block.count;
+    pile.live_bytes += block.size;
     pile.oldest_at_preamble = std::min(pile.oldest_at_preamble, block.born.time);
     if (preamble.gap != nullptr && block.born.time > preamble.gap->begin) ForgetTheDead(pile);
   });
@@ -108,16 +116,19 @@ void Survivors::OnAlloc(const Block& block) {
   if (closed_ || !IsFollowed(block)) return;
   Pile& pile = PileOf(block.context);
   ForgetTheDead(pile);
-  if (block.size > pile.chain.size) Lengthen(pile.chain, block.size, state_.now.time);
+  if (const std::int64_t kept = std::max(pile.live_bytes, block.size); kept > pile.most_bytes) {
+    NoteHigh(pile, kept, state_.now.time);
+  }
   if (pile.live != (pile.floors.empty() ? 0 : pile.floors.back().live)) NoteFloor(pile, state_.now.time);
   ++pile.live;
+  pile.live_bytes += block.size;
   NoteLevel(pile, state_.now.time);
 }
 
 void Survivors::OnFree(const Block& block) {
   if (closed_ || !IsFollowed(block)) return;
   Pile& pile = PileOf(block.context);
-  if (block.size == pile.chain.size) pile.chain.alive = false;
+  pile.live_bytes -= block.size;
   pile.live -= block.count;
   pile.lives.push_back(LifeOf(block, state_.now.time));
 }

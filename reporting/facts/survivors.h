@@ -29,16 +29,15 @@ class Survivors final : public Observer {
     std::int64_t bytes = 0;
     std::int64_t count = 1;
     ContextId saved_at = 0;
+    bool parameter = false;
+    format::Description description;
   };
 
-  // A stack's largest block, for as long as each is replaced by a larger one while it is still alive.
-  struct Chain {
-    Nanos began = 0;
-    Nanos latest = 0;
-    std::int64_t first_size = 0;
-    std::int64_t size = 0;
-    std::int64_t links = 0;
-    bool alive = false;
+  // A new high in what the stack keeps: the blocks that were alive when it made one more, or that one if it is larger.
+  struct High {
+    Nanos time = 0;
+    std::int64_t bytes = 0;
+    std::int64_t live = 0;
   };
 
   struct Span {
@@ -53,20 +52,24 @@ class Survivors final : public Observer {
     Nanos since = 0;
     std::int64_t live = 0;
     std::int64_t rise = 0;
+    std::int64_t bytes = 0;
   };
 
   // The blocks of one stack, forward origin, device and kind.
   struct Pile {
     ContextId context = 0;  // any of theirs
+    std::vector<ContextId> contexts;
     std::vector<Life> lives;
     // Of the freed blocks, the one that lived longest, and the longest of those after it. A slow first step can make
     // the first outlast blocks that lived for many more steps.
     std::array<Span, 2> long_lives;
     std::int64_t live = 0;
+    std::int64_t live_bytes = 0;
+    std::int64_t most_bytes = 0;  // of `highs`
     std::int64_t most_live = 0;
     Nanos most_live_at = 0;
     Nanos oldest_at_preamble = kNever;
-    Chain chain;
+    std::vector<High> highs;    // oldest first, and thinned out in a long run
     std::vector<Floor> floors;  // oldest first
   };
 

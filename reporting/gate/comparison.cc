@@ -2,7 +2,11 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
+#include <string>
 #include <utility>
+#include <variant>
+#include <vector>
 
 namespace memtrace::gate {
 namespace {
@@ -26,6 +30,16 @@ void NoteDifference(bool threads, const std::string& before, const std::string& 
   comparison.notes.push_back({remark::EnvironmentDiffers{threads, before, after}});
 }
 
+// The lines that fill one holder are compared one by one, and reported together.
+void KeepOneForEachFinding(std::vector<Incident>& leaks) {
+  std::set<std::pair<std::string, std::string>> reported;
+  std::erase_if(leaks, [&reported](const Incident& leak) {
+    const auto* finding = std::get_if<Finding>(&leak.what);
+    return finding != nullptr && finding->sites.size() > 1 &&
+           !reported.emplace(finding->device, finding->site->id).second;
+  });
+}
+
 }  // namespace
 
 Comparison Compare(const Measurement& before, const Measurement& after, const Tolerance& tolerance) {
@@ -44,6 +58,7 @@ Comparison Compare(const Measurement& before, const Measurement& after, const To
     // A rate is an average over some of the steps, so it is less sure than a peak.
     return rate - accepted > std::max(accepted / 10, tolerance.AllowedShareOf(accepted));
   });
+  KeepOneForEachFinding(comparison.new_leaks);
   NoteDifference(/*threads=*/false, before.torch, after.torch, comparison);
   NoteDifference(/*threads=*/true, before.threads, after.threads, comparison);
   comparison.dry_run = after.dry_run;

@@ -181,8 +181,14 @@ void AddLeaks(const Report& report, const Policy& policy, Measurement& measureme
   for (const Finding& finding : report.findings) {
     const bool gated = finding.processes.empty() || std::ranges::any_of(finding.processes, is_gated);
     if (finding.kind == FindingKind::kLeak && gated) {
-      measurement.leaks.push_back(
-          {finding.device, finding.site.value_or(Site::Unknown()), finding, finding.bytes_per_step});
+      // A baseline has each line's own rate, which stays the same whichever holder the lines are found to share.
+      for (const SiteRate& part : finding.sites) {
+        measurement.leaks.push_back({finding.device, part.site, finding, part.bytes_per_step});
+      }
+      if (finding.sites.empty()) {
+        measurement.leaks.push_back(
+            {finding.device, finding.site.value_or(Site::Unknown()), finding, finding.bytes_per_step});
+      }
     } else if (finding.kind == FindingKind::kLeak || finding.kind == FindingKind::kOutsideTensors) {
       measurement.notes.push_back({finding});
     }

@@ -119,6 +119,10 @@ Finding ReadFinding(const JsonValue& json, FindingKind kind) {
   Finding finding{.kind = kind, .figures = Quoted{message}, .device = json["device"].OptionalText()};
   finding.bytes_per_step = json["bytes_per_step"].OptionalCount();
   if (json["site"].present()) finding.site = ReadSite(json["site"]);
+  if (json["sites"].present()) {
+    for (const JsonValue& part : json["sites"].Items())
+      finding.sites.push_back({ReadSite(part["site"]), part["bytes_per_step"].Count()});
+  }
   for (const JsonValue& index : json["processes"].OptionalItems()) {
     finding.processes.push_back(static_cast<std::size_t>(index.Count()));
   }

@@ -12,6 +12,7 @@
 #include "format/trace_format.h"
 #include "reporting/model/holder.h"
 #include "reporting/model/site.h"
+#include "reporting/model/tensor.h"
 
 namespace memtrace {
 
@@ -27,6 +28,10 @@ enum class Cause : std::uint8_t {
   kOptimizerTemporaries,
   kCheckpointLoad,
   kActivationCheckpointing,
+  kIdleVariable,
+  kLogitsAndLoss,
+  kWeightCasts,
+  kGradientBuckets,
   // Of growth outside tensors.
   kHeap,
   kOutsideMalloc,
@@ -35,9 +40,16 @@ enum class Cause : std::uint8_t {
   kKeptByMalloc,
   kCopiedPages,
 };
-inline constexpr std::array<const char*, 12> kCauseNames = {
-    "",     "kept_graph", "no_grad", "optimizer_temporaries", "checkpoint_load", "activation_checkpointing", "heap",
-    "rest", "anonymous",  "shared",  "kept_by_malloc",        "copied_pages"};
+// clang-format off
+inline constexpr std::array<const char*, 16> kCauseNames = {
+    "", "kept_graph",
+    "no_grad", "optimizer_temporaries", "checkpoint_load", "activation_checkpointing", "idle_variable", "logits_and_loss",
+    "weight_casts", "gradient_buckets",
+    "heap", "rest", "anonymous", "shared", "kept_by_malloc", "copied_pages"};
+// clang-format on
+
+// Whose terms advice is given in. kTransformers is one of its models without its Trainer.
+enum class Framework : std::uint8_t { kNone, kTrainer, kTransformers, kLightning };
 
 // Words that come from elsewhere, such as a saved report or the library. They are shown and never interpreted.
 struct Quoted {
@@ -54,7 +66,21 @@ enum class GraphKeeper : std::uint8_t {
   kStoredResult,       // none of those was seen, so something holds one of its results
 };
 
-// Blocks of one site that pile up with a loop's steps.
+enum class GrowthShape : std::uint8_t {
+  kSteady,
+  kSpeedsUp,
+  kLengthens,  // it is one tensor, which a longer one replaces
+  kBacklog,    // the oldest blocks are freed, but more slowly than new ones come
+  kSawTooth,   // the cycle collector frees them all now and then
+};
+
+// One line's part of a leak.
+struct SiteRate {
+  Site site;
+  std::int64_t bytes_per_step = 0;
+};
+
+// Blocks of one holder that pile up with a loop's steps.
 struct Leak {
   format::Kind blocks_are = format::Kind::kOwned;
   std::int64_t kept_bytes = 0;
@@ -63,12 +89,20 @@ struct Leak {
   std::int64_t steps = 0;
   std::int64_t period = 1;  // steps from one addition to the next
   bool in_main_loop = true;
-  bool lengthens = false;      // it is one tensor, which a longer one replaces
+  GrowthShape shape = GrowthShape::kSteady;
+  std::int64_t latest_rate = 0;  // bytes in the last step
+  TensorUsage tensor;            // what most of the finding's site's blocks are
+  bool of_models = false;
+  HolderSearch holder_search = HolderSearch::kNotTried;
+  bool length_is_current = false;  // the holder's container was seen near the end
+  bool negligible = false;         // it would take years to matter
+  Framework framework = Framework::kNone;
   std::optional<Site> origin;  // the forward line, for blocks made in backward
   // For Cause::kKeptGraph.
   GraphKeeper keeper = GraphKeeper::kStoredResult;
   std::optional<Site> retaining_call;
   bool loop_calls_backward = true;
+  bool on_own_thread = false;
 };
 
 // Memory that grows with the steps and is not tensor storage.
@@ -83,8 +117,13 @@ struct Saving {
   std::int64_t part_bytes = 0;
   std::int64_t peak_bytes = 0;
   std::int64_t saving_bytes = 0;
-  bool can_fuse = false;      // the optimizer takes fused=True
-  bool uses_foreach = false;  // it updates all parameters at once
+  bool can_fuse = false;        // the optimizer takes fused=True
+  bool uses_foreach = false;    // it updates all parameters at once
+  std::int64_t site_bytes = 0;  // how much of the part is at the finding's site
+  TensorUsage tensor;           // the part's largest block
+  std::int64_t copies = 0;      // of each weight
+  bool on_own_thread = false;
+  Framework framework = Framework::kNone;
 };
 
 // A rank whose peak stands out from the others'.
@@ -118,6 +157,7 @@ struct Finding {
   std::optional<std::int64_t> bytes_per_step;
   std::optional<std::int64_t> bytes_per_hour;
   std::optional<Holder> holder;
+  std::vector<SiteRate> sites;  // of a leak, `site` first
   std::optional<Forecast> forecast;
   bool in_worker = false;
   double importance = 0;               // the report lists the highest first

@@ -25,13 +25,22 @@ std::string StableHash(std::string_view text) {
   return absl::StrFormat("%016x", hash);
 }
 
+std::string_view WithoutComment(std::string_view source) {
+  char quote = 0;
+  std::size_t end = 0;
+  for (; end < source.size() && (quote != 0 || source[end] != '#'); ++end) {
+    const char c = source[end];
+    if ((c == '"' || c == '\'') && (quote == 0 || (c == quote && source[end - 1] != '\\')))
+      quote = quote == 0 ? c : '\0';
+  }
+  source = source.substr(0, end);
+  return source.substr(0, source.find_last_not_of(" \t") + 1);
+}
+
 std::string BareCode(std::string_view source) {
   constexpr std::string_view kLayout = " \t(),;\\'\"";
   std::string code;
-  char quote = 0;
-  for (std::size_t i = 0; i < source.size() && (quote != 0 || source[i] != '#'); ++i) {
-    const char c = source[i];
-    if ((c == '"' || c == '\'') && (quote == 0 || (c == quote && source[i - 1] != '\\'))) quote = quote == 0 ? c : '\0';
+  for (const char c : WithoutComment(source)) {
     if (kLayout.find(c) == std::string_view::npos) code += absl::ascii_tolower(static_cast<unsigned char>(c));
   }
   return code;

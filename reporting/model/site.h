@@ -51,6 +51,9 @@ struct Site : Location {
 // FNV-1a in hex. Baselines hold its results, so it must never change.
 std::string StableHash(std::string_view text);
 
+// A source line up to its comment, without the blanks before that.
+std::string_view WithoutComment(std::string_view source);
+
 // A source line without what a formatter changes: its comment, spaces, quotes, parentheses, commas and capitals.
 std::string BareCode(std::string_view source);
 

@@ -9,46 +9,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "reporting/util/text.h"
+#include "reporting/wording/holders.h"
+#include "reporting/wording/leaks.h"
 
 namespace memtrace {
 namespace {
 
-// "train.py:9 (`total += loss`)".
-std::string WithSource(const Site& site) {
-  constexpr std::size_t kWidth = 80;
-  if (site.via || site.source.empty()) return site.LabelWithVia();
-  return absl::StrCat(site.Label(), " (`", Shorten(site.source, kWidth), "`)");
-}
-
-std::string OnCard(const Finding& finding) { return finding.device == "cpu" ? "" : " on " + finding.device; }
 std::string Rate(const Finding& finding) { return FormatBytes(std::max<std::int64_t>(*finding.bytes_per_step, 1)); }
-
-std::string GraphAdvice(const Finding& finding, const Leak& leak) {
-  const std::string extends =
-      finding.extended_at ? " " + WithSource(*finding.extended_at) + " extends it from step to step" : "";
-  std::string text = " These blocks are saved for backward, so an autograd graph is being kept.";
-  switch (leak.keeper) {
-    case GraphKeeper::kSameAsAbove:
-      return " The same autograd graph holds these.";
-    case GraphKeeper::kBackwardAfterLoop:
-      return absl::StrCat(
-          text, extends, extends.empty() ? "" : ".",
-          " Backward runs only after the loop: call it in every step, or every few, and detach what is left.");
-    case GraphKeeper::kExtended:
-      text += extends + ": use .detach() or .item() on the value that this line keeps for the next step.";
-      break;
-    case GraphKeeper::kRetained:
-      text += " " + WithSource(*leak.retaining_call) +
-              " does not free it: let backward free the graph, or keep only detached results.";
-      break;
-    case GraphKeeper::kStoredResult:
-      text +=
-          " Something holds a result of it, such as a stored loss or output, or an exception with its traceback: keep "
-          ".detach(), .item() or str(error) instead.";
-      break;
-  }
-  return leak.loop_calls_backward ? text : text + " This loop never calls backward, so run it under torch.no_grad().";
-}
 
 std::string Words(const Finding& finding, const Quoted& saved) {
   if (!saved.text.empty() || !finding.bytes_per_step) return saved.text;
@@ -58,27 +25,7 @@ std::string Words(const Finding& finding, const Quoted& saved) {
          " every step.";
 }
 
-std::string Words(const Finding& finding, const Leak& leak) {
-  using format::Kind;
-  const Kind kind = leak.blocks_are;
-  const std::string unit = finding.in_worker ? "batch" : leak.in_main_loop ? "step" : "turn";
-  const char* const what = kind == Kind::kSharedReceived || kind == Kind::kSharedCreated ? " shared memory"
-                           : kind == Kind::kBorrowed                                     ? " borrowed storage"
-                           : kind == Kind::kMapped                                       ? " mapped storage"
-                           : kind == Kind::kPinned                                       ? " pinned memory"
-                                                                                         : "";
-  std::string text = absl::StrCat(finding.site->LabelWithVia(), " keeps ", Rate(finding), " more", what,
-                                  OnCard(finding), " every ", unit, leak.in_main_loop ? "" : " of its own loop");
-  if (leak.period > 1)
-    absl::StrAppend(&text, " on average (about one ", unit, " in ", FormatCount(leak.period), " adds to it)");
-  absl::StrAppend(&text, ": ", FormatBytes(leak.kept_bytes), " in ", Counted(leak.kept_blocks, "block"), " after ",
-                  Counted(leak.steps, unit, finding.in_worker ? "batches" : ""));
-  if (format::GaugeOf(kind) == format::Gauge::kTensors)
-    absl::StrAppend(&text, ", ", FormatPercent(leak.kept_bytes, leak.peak_bytes), " of the peak");
-  text += leak.lengthens ? ". It is one tensor, which that line makes longer each time." : ".";
-  if (leak.origin) absl::StrAppend(&text, " They come from the backward pass of ", leak.origin->Label(), ".");
-  return finding.cause == Cause::kKeptGraph ? text + GraphAdvice(finding, leak) : text;
-}
+std::string Words(const Finding& finding, const Leak& leak) { return LeakSentence(finding, leak); }
 
 const char* WhatGrows(Cause cause) {
   if (cause == Cause::kHeap) return "It is memory in use from malloc, such as NumPy arrays or C++ objects.";
@@ -102,31 +49,76 @@ std::string Words(const Finding& finding, const OutsideGrowth& growth) {
                     WithSource(*finding.site), ".");
   if (finding.extended_at) {
     absl::StrAppend(&text, " ", WithSource(*finding.extended_at),
-                    " extends an autograd graph from step to step, which keeps every step's nodes: use .detach() or "
-                    ".item() there.");
+                    " extends an autograd graph from step to step, which keeps every step's nodes: detach the "
+                    "value that it keeps.");
   }
   return growth.sampling_would_place_it ? text + " Run with MEMTRACE_HEAP=1 to find the line." : text;
+}
+
+// ", most of it at train.py:9", or how much is there if that is not most.
+std::string WhereMost(const Finding& finding, const Saving& saving) {
+  const std::string site = finding.site->LabelWithVia();
+  if (2 * saving.site_bytes > saving.part_bytes) return ", most of it at " + site;
+  return absl::StrCat(", spread over several lines, with ", FormatPercent(saving.site_bytes, saving.part_bytes), " at ",
+                      site);
+}
+
+std::string HowToFuse(const Saving& saving) {
+  if (saving.framework == Framework::kTrainer && saving.can_fuse) {
+    return "Setting optim=\"adamw_torch_fused\" in TrainingArguments, or fused=True in an optimizer of your own,";
+  }
+  const char* option = !saving.uses_foreach ? "fused=True"
+                       : saving.can_fuse    ? "fused=True, or foreach=False,"
+                                            : "foreach=False";
+  return absl::StrCat("Making the optimizer with ", option);
+}
+
+const char* HowToCheckpoint(Framework framework) {
+  if (framework == Framework::kTrainer) return "setting gradient_checkpointing=True in TrainingArguments";
+  if (framework == Framework::kTransformers) return "calling the model's gradient_checkpointing_enable()";
+  return "wrapping each layer in torch.utils.checkpoint";
+}
+
+const char* HowToViewBuckets(Framework framework) {
+  if (framework == Framework::kLightning) return "Using DDPStrategy(gradient_as_bucket_view=True)";
+  return "Passing gradient_as_bucket_view=True to DistributedDataParallel";
 }
 
 // What the part of the peak is, and then the change that would remove it.
 std::string Remedy(const Finding& finding, const Saving& saving) {
   const std::string site = finding.site->LabelWithVia();
+  const std::string shape = ShapeWords(saving.tensor);
+  const std::string from = absl::StrCat(shape, shape.empty() ? "" : " ", "from ", site);
   switch (finding.cause) {
     case Cause::kNoGrad:
-      return "saved for a backward pass that never comes, most of it at " + site +
-             ". Running that code under torch.no_grad()";
+      return absl::StrCat("saved for a backward pass that never comes", WhereMost(finding, saving),
+                          saving.on_own_thread
+                              ? ". Grad mode is set per thread, and that code has a thread of its own. "
+                                "Entering torch.no_grad() in that thread"
+                              : ". Running that code under torch.no_grad()");
     case Cause::kOptimizerTemporaries:
-      return "temporaries of the optimizer step at " + site + ". Making the optimizer with " +
-             (!saving.uses_foreach ? "fused=True"
-              : saving.can_fuse    ? "fused=True, or foreach=False,"
-                                   : "foreach=False");
+      return "temporaries of the optimizer step at " + site + ". " + HowToFuse(saving);
     case Cause::kCheckpointLoad:
       return "a checkpoint read at " + site + ", held beside the model's own weights. Loading it with " +
              (finding.device == "cpu" ? "mmap=True" : "map_location=\"cpu\"") +
              ", and dropping it after load_state_dict,";
+    case Cause::kIdleVariable:
+      return absl::StrCat(from, ", which backward does not need and only ", NameOf(*finding.holder),
+                          " still holds. Letting go of it before backward, as with del,");
+    case Cause::kLogitsAndLoss:
+      return absl::StrCat("logits and the loss's tensors of the same size, such as ", from,
+                          ". Computing the last layer and the loss in 8 chunks, each under torch.utils.checkpoint,");
+    case Cause::kWeightCasts:
+      return absl::StrCat("autocast's copies of weights, up to ", FormatCount(saving.copies), " of each, made at ",
+                          site, finding.holder ? " and held by " + NameOf(*finding.holder) : "",
+                          ". Running the whole forward pass in one autocast block with cache_enabled=True, or casting "
+                          "frozen weights once beforehand,");
+    case Cause::kGradientBuckets:
+      return absl::StrCat("DDP's buckets from ", site, ", a second copy of the gradients. ",
+                          HowToViewBuckets(saving.framework));
     default:
-      return "activations that repeated layers save for backward, most of it at " + site +
-             ". At the cost of a second forward pass, wrapping each layer in torch.utils.checkpoint";
+      return absl::StrCat("activations that repeated layers save for backward", WhereMost(finding, saving),
+                          ". At the cost of a second forward pass, ", HowToCheckpoint(saving.framework));
   }
 }
 
@@ -154,7 +146,8 @@ std::string Words(const Forecast& forecast) {
   constexpr std::array kRooms = {"the card's", "MEMTRACE_LIMIT's", "the host's or container's"};
   std::int64_t unit = 1;  // two digits are all that an extrapolation deserves
   while (forecast.steps_left / unit >= 100) unit *= 10;
-  return absl::StrCat(" At this rate ", NameIn(kRooms, forecast.room), " ", FormatBytes(forecast.capacity_bytes),
+  return absl::StrCat(forecast.speeds_up ? " If it goes on speeding up, " : " At this rate ",
+                      NameIn(kRooms, forecast.room), " ", FormatBytes(forecast.capacity_bytes),
                       forecast.steps_left == 0
                           ? " is used up in the next step."
                           : " lasts about " + Counted(forecast.steps_left / unit * unit, "more step") + ".");
@@ -163,7 +156,11 @@ std::string Words(const Forecast& forecast) {
 }  // namespace
 
 std::string Sentence(const Finding& finding) {
+  const auto* leak = std::get_if<Leak>(&finding.figures);
+  const bool goes_on = leak == nullptr || (!leak->negligible && leak->shape != GrowthShape::kSawTooth);
   return std::visit([&](const auto& figures) { return Words(finding, figures); }, finding.figures) +
+         (finding.bytes_per_hour && goes_on ? " It grows by " + FormatBytes(*finding.bytes_per_hour) + " an hour."
+                                            : "") +
          (finding.forecast ? Words(*finding.forecast) : "");
 }
 

@@ -17,6 +17,7 @@ std::string ContainerWords(const Holder& holder, bool with_length) {
   const Holder::Container& container = *holder.container;
   if (container.class_name.empty()) return "";
   if (container.class_name == "_lru_cache_wrapper") return "an lru_cache";
+  if (container.class_name == "cycle") return "an itertools.cycle";
   const bool vowel = std::string_view("aeiouAEIOU").find(container.class_name.front()) != std::string_view::npos;
   const bool is_last = holder.path == container.path + "[*]";
   const std::string name = container.path.substr(container.path.rfind('.') + 1);

@@ -53,6 +53,7 @@ inline constexpr int kTakesNoArguments = 4;
 inline constexpr std::size_t kListItems = 24;
 inline constexpr std::size_t kCellContent = 16;
 inline constexpr std::size_t kIntegerDigits = 24;
+inline constexpr std::size_t kBuiltinSelf = 24;
 
 // From 3.11 on an instance may have no dictionary. Its values are then in an array, and its class has their names.
 inline constexpr std::size_t kManagedDictBefore = 24;    // bytes before the object

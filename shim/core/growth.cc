@@ -1,6 +1,7 @@
 #include "shim/core/growth.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "shim/base/own_stack.h"
@@ -12,10 +13,12 @@ constinit Immortal<Growth> growth;
 
 namespace {
 
-// A new high is worth 1, 2 or 4 points, and a stack's first look takes this many. Each later one takes 32 times more.
-constexpr std::uint32_t kFirstBar = 8;
-constexpr int kBarShift = 5;
-constexpr int kHighestBar = 5;
+// A new high is worth 1, 2 or 4 points, and a stack's looks take this many each. The second is there to tell a leak
+// from a window on the same line, which has filled by then.
+constexpr std::array<std::uint32_t, 6> kBars = {8, 32, 256, 8192, 1 << 18, 1 << 23};
+constexpr std::uint8_t kFinalBars = 2;  // the first of those that a healthy step hardly reaches
+// A line that so many steps have reached by a new stack.
+constexpr std::uint32_t kManyStacks = 8;
 // A first forward pass or the loading of weights piles up just as a leak does. After this many looks at growth within
 // a step, the next needs four times the evidence.
 constexpr std::uint32_t kEagerLooks = 2;
@@ -40,14 +43,14 @@ bool CanAfford(const Section& section, std::uint64_t shares) {
   return with_next * kRunTimePerLookTime < section.recorder().last_time() - growth->first_time;
 }
 
-std::uint32_t BarOf(const Pile::Meter& meter) { return kFirstBar << (kBarShift * meter.looks); }
-
-// Modules and optimizers make their tensors in a row, once.
+// Modules make their tensors in a row, and optimizers and their like make one for each parameter or layer.
 bool IsSetUp(const Section& section, const Pile& pile, Id stack) {
   const Catalog& catalog = section.recorder().catalog();
   const Frame& frame = catalog.FrameOf(catalog.InnermostFrame(stack));
   const std::string_view file = catalog.PathOf(frame.place);
-  if (Contains(file, "/torch/optim/")) return true;
+  for (const std::string_view part : {"/torch/optim/", "/torch/nn/utils/", "/torch/amp/", "/torch/random.py"}) {
+    if (Contains(file, part)) return true;
+  }
   if (Contains(file, "/torch/nn/") && catalog.TextOf(frame.function) == "__init__") return true;
   return section.recorder().IsParameter(pile.address);
 }
@@ -69,14 +72,31 @@ bool IsTurn(const Section& section, const Pile& pile, const Context& context, co
 
 // A look can come too early to show a holder. One more is worth it for what has since become much of the memory.
 bool HasOutgrownItsLook(const Section& section, const Pile& pile, int device) {
-  return pile.bytes_at_look != 0 && pile.bytes >= 8 * pile.bytes_at_look &&
+  return pile.bytes >= 8 * pile.bytes_at_look &&
          3 * pile.bytes >= section.recorder().ledger().TotalsOf(device, Gauge::kTensors).live;
 }
 
+// Each stack may then have too few blocks to be noticed, as in a recursion that gets deeper with every step.
+bool IsReachedByManyStacks(Id frame) {
+  if (frame >= growth->lines.size() && !growth->lines.Resize(frame + 1)) return false;
+  Growth::Line& line = growth->lines[frame];
+  return std::exchange(line.backward_calls, growth->backward_calls) != growth->backward_calls &&
+         ++line.steps == kManyStacks;
+}
+
 // One look serves every stack that was on its way to one.
-void StartOver(Pile::Meter& meter) {
-  if (2 * meter.points >= BarOf(meter) && meter.looks < kHighestBar) ++meter.looks;
-  meter.points = 0;
+void AskForGrowthLook(const Section& section, bool across_steps) {
+  if (!CanAfford(section, 1)) return;
+  const auto start_over = [](Pile::Meter& meter, std::uint8_t least_next) {
+    if (2 * std::exchange(meter.points, 0) < kBars[meter.looks]) return;
+    meter.looks = std::clamp<std::uint8_t>(meter.looks + 1, least_next, kBars.size() - 1);
+  };
+  for (Pile& pile : growth->piles) {
+    start_over(pile.within_step, kFinalBars);
+    if (across_steps) start_over(pile.across_steps, 1);
+  }
+  growth->looks_within_step += across_steps ? 0 : 1;
+  AskForLook(Look::kGrowth);
 }
 
 bool HasIdleBlock(const Section& section) {
@@ -96,23 +116,21 @@ void NoteNewHigh(const Section& section, Pile& pile, const Context& context, con
   const bool more_blocks = pile.count > pile.most_count;
   if (context.stack == 0 || (!more_blocks && pile.bytes <= pile.most_bytes)) return;
   if (growth->first_time == 0) growth->first_time = section.recorder().last_time();
+  const Catalog& catalog = section.recorder().catalog();
+  if (pile.most_count == 1 && IsInLoader(catalog, context.stack)) pile.within_step.looks = kFinalBars;
 
-  if (pile.most_count == 1 && IsInLoader(section.recorder().catalog(), context.stack)) pile.within_step.looks = 1;
   const std::uint32_t steps = growth->backward_calls - pile.backward_calls;
-  if (pile.most_count != 0 && (steps != 0 || IsTurn(section, pile, context, block))) {
+  if (pile.most_count == 0) {
+    if (IsReachedByManyStacks(catalog.InnermostFrame(context.stack))) AskForGrowthLook(section, /*across_steps=*/true);
+  } else if (steps != 0 || IsTurn(section, pile, context, block)) {
     Pile::Meter& meter = steps != 0 ? pile.across_steps : pile.within_step;
     // What is added only now and then, as at each epoch, has few chances to show itself.
     meter.points += !more_blocks ? 1 : steps >= 2 ? 4 : 2;
     ++pile.rises;
     const bool wary = steps == 0 && growth->looks_within_step >= kEagerLooks;
-    const std::uint32_t bar = HasOutgrownItsLook(section, pile, block.device) ? kFirstBar : BarOf(meter);
-    if (meter.points >= std::max(bar, wary ? 4 * kFirstBar : 0) && CanAfford(section, 1)) {
-      growth->looks_within_step += steps == 0 ? 1 : 0;
-      for (Pile& other : growth->piles) {
-        StartOver(other.within_step);
-        if (steps != 0) StartOver(other.across_steps);
-      }
-      AskForLook(Look::kGrowth);
+    const std::uint32_t bar = std::max(kBars[meter.looks], wary ? kBars[1] : 0);
+    if (meter.points >= (HasOutgrownItsLook(section, pile, block.device) ? kBars[0] : bar)) {
+      AskForGrowthLook(section, steps != 0);
     }
   }
   pile.most_count = std::max(pile.most_count, pile.count);
@@ -163,7 +181,7 @@ void RecordLook(const Section& section, LookResult look) {
     growth->objects += look.objects;
     growth->nanoseconds += look.duration;
   }
-  for (Pile& pile : growth->piles) pile.bytes_at_look = pile.is_suspect() ? pile.bytes : 0;
+  for (Pile& pile : growth->piles) pile.bytes_at_look = pile.rises >= 2 ? pile.most_bytes : 0;
   section.recorder().AddLook(section.thread(), std::move(look));
 }
 

@@ -26,7 +26,7 @@ struct Pile {
   bool precedes_backward;
 
   std::uint32_t rises;  // new highs that looked like growth
-  std::uint64_t bytes_at_look;
+  std::uint64_t bytes_at_look;  // its high at the latest look, if it was growing by then
   Meter across_steps;
   Meter within_step;
   // At the latest new high.
@@ -41,7 +41,13 @@ struct Pile {
 
 // Belongs to the lock.
 struct Growth {
+  struct Line {
+    std::uint32_t steps;  // in which a new stack ended there
+    std::uint32_t backward_calls;
+  };
+
   PageVector<Pile> piles;  // by stack
+  PageVector<Line> lines;  // by frame
   Id latest_stack = 0;
   std::uint32_t frees = 0;
   std::uint32_t backward_calls = 0;

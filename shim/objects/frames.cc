@@ -53,7 +53,7 @@ PageVector<FrameView> RunningFrames() {
       const FrameView view = ViewOf(frame);
       if (view.code == nullptr) continue;
       if (layout.owner == kAbsent || Load<std::uint8_t>(frame, layout.owner) < kFirstInterpreterOwner)
-        frames.Push(view);
+        frames.Push({frame, view.code, thread});
     }
   }
   std::ranges::reverse(frames);

@@ -11,7 +11,8 @@ namespace memtrace::shim {
 
 struct FrameView {
   const char* frame = nullptr;
-  Object code = nullptr;  // null if there is no frame
+  Object code = nullptr;         // null if there is no frame
+  const void* thread = nullptr;  // of one that is running
 };
 
 // The main thread's first, and each thread's outermost first. A greenlet that is switched out has none here.

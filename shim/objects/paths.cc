@@ -49,17 +49,17 @@ PathNamer::PathNamer(Walk& walk, Deadline& deadline, LookResult& look) : walk_(w
   PageVector<Walk::Node>& nodes = walk.nodes();
   if (!named_.Resize(nodes.size())) return;
   for (const Walk::Node& node : nodes) {
-    if (!node.is_root || !node.leads_to_block) continue;
+    if (!node.is_root || !node.leads_to_block()) continue;
     if (const NodeId closer = walk.roots()[node.parent].closes_cycle) walk.MarkPathTo(closer);
   }
   for (NodeId id = 1; id < nodes.size() && !deadline.Passed(); ++id) {
-    if (nodes[id].leads_to_block && !nodes[id].is_root)
+    if (nodes[id].leads_to_block() && !nodes[id].is_root)
       ids_.Insert(reinterpret_cast<std::uintptr_t>(nodes[id].object), id);
   }
   // A parent comes before its children.
   for (NodeId id = 1; id < nodes.size() && !deadline.Passed(); ++id) {
     const Walk::Node& node = nodes[id];
-    if (!node.leads_to_block) continue;
+    if (!node.leads_to_block()) continue;
     if (node.is_root) {
       NameRoot(id);
     } else if (node.behind_grad_fn) {
@@ -98,7 +98,7 @@ void PathNamer::NameRoot(NodeId id) {
   }
   const auto function =
       root.step == PathStep::kLocal && root.scope != nullptr ? FunctionName(root.scope) : shim::Name();
-  named_[id].path = Intern(0, root.step, text.view(), function.view(), node.object, -1);
+  named_[id].path = Intern(0, root.step, text.view(), function.view(), node, -1);
 }
 
 // Its parent keeps it in a way that has no name. The list or dict inside an object such as a cache stands for that
@@ -119,6 +119,9 @@ void PathNamer::NameChildren(NodeId id) {
   const Object type = TypeOf(object);
   if (type == interpreter.cell_type) return Pass(id, Load<Object>(object, kCellContent), Part::kPlain);
   if (type == interpreter.function_type) NameFunctionParts(id);
+  if (IsInstance(object, interpreter.builtin_type)) {
+    Name(id, Load<Object>(object, kBuiltinSelf), PathStep::kAttribute, Label::Of(".__self__"));
+  }
   if (named_[id].part == Part::kClosure) {
     const Object function = walk_.nodes()[walk_.nodes()[id].parent].object;
     const std::span<const Object> cells = ItemsOf(object);
@@ -229,7 +232,7 @@ NodeId PathNamer::Unnamed(NodeId parent, Object object) {
 void PathNamer::Name(NodeId parent, Object child, PathStep step, const Label& text, std::int64_t index) {
   const NodeId id = Unnamed(parent, child);
   if (id != 0 && named_[parent].path != 0)
-    named_[id].path = Intern(named_[parent].path, step, text.view(), {}, child, index);
+    named_[id].path = Intern(named_[parent].path, step, text.view(), {}, walk_.nodes()[id], index);
 }
 
 void PathNamer::Pass(NodeId parent, Object child, Part part) {
@@ -237,7 +240,8 @@ void PathNamer::Pass(NodeId parent, Object child, Part part) {
 }
 
 std::uint32_t PathNamer::Intern(std::uint32_t parent, PathStep step, std::string_view text, std::string_view note,
-                                Object object, std::int64_t index) {
+                                const Walk::Node& node, std::int64_t index) {
+  Object object = node.object;
   // A variable that an inner function uses is kept in a cell.
   if (TypeOf(object) == interpreter.cell_type) object = Load<Object>(object, kCellContent);
   const Object type = TypeOf(object);
@@ -252,7 +256,16 @@ std::uint32_t PathNamer::Intern(std::uint32_t parent, PathStep step, std::string
     if (repeats || above.depth == kDeepestPath) return parent;
   }
 
-  const Digest key = Digest().Add(parent).Add(static_cast<std::uint64_t>(step)).Add(text).Add(note).Add(class_name);
+  // A layer that keeps more than its parameters is not folded with those that do not.
+  const bool stands_out =
+      step == PathStep::kItem && walk_.IsModule(object) && node.leads == Walk::Leads::kToOtherBlocks;
+  const Digest key = Digest()
+                         .Add(parent)
+                         .Add(stands_out ? 1 : 0)
+                         .Add(static_cast<std::uint64_t>(step))
+                         .Add(text)
+                         .Add(note)
+                         .Add(class_name);
   const std::int64_t length = object != nullptr ? LengthOf(object) : -1;
   if (const std::uint32_t* known = numbers_.Find(key)) {
     LookResult::Path& path = look_.paths[*known - 1];

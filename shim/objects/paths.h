@@ -55,7 +55,7 @@ class PathNamer {
   // The child shares its parent's path.
   void Pass(Walk::NodeId parent, Object child, Part part);
   std::uint32_t Intern(std::uint32_t parent, format::PathStep step, std::string_view text, std::string_view note,
-                       Object object, std::int64_t index);
+                       const Walk::Node& node, std::int64_t index);
 
   Walk& walk_;
   Deadline& deadline_;

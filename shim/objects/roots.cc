@@ -1,5 +1,8 @@
 #include "shim/objects/roots.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "shim/objects/at_exit.h"
 
 namespace memtrace::shim {
@@ -28,21 +31,34 @@ void AddGlobals(Walk& walk, Object module, Object globals) {
   }
 }
 
-// `self` says less than any other name.
-void AddVariables(Walk& walk, FrameView frame, bool self) {
+// In the user's code, `self` says less than any other name, and waits for a second round.
+void AddVariables(Walk& walk, FrameView frame, bool with_self) {
   ForEachVariable(frame, [&](Object name, Object value) {
-    if ((AsciiOf(name) == "self") == self) walk.AddRoot({PathStep::kLocal, name, frame.code}, value);
+    if (with_self || AsciiOf(name) != "self") walk.AddRoot({PathStep::kLocal, name, frame.code}, value);
   });
 }
 
 bool IsOwn(FrameView frame) { return IsOwnFile(Load<Object>(frame.code, interpreter.layout.filename)); }
 
+// The threads take turns, each from its outermost frame inwards.
 void SpreadFromFrames(Walk& walk, std::span<const FrameView> frames, bool own) {
-  for (const bool self : {false, true}) {
-    for (const FrameView& frame : frames) {
-      if (walk.IsOver() || IsOwn(frame) != own) continue;
+  struct Ranked {
+    std::size_t depth;
+    std::size_t place;
+  };
+  PageVector<Ranked> order;
+  for (std::size_t place = 0; place < frames.size() && !walk.IsOver(); ++place) {
+    if (IsOwn(frames[place]) != own) continue;
+    const bool same_thread = !order.empty() && frames[order.back().place].thread == frames[place].thread;
+    order.Push({same_thread ? order.back().depth + 1 : 0, place});
+  }
+  std::ranges::sort(order, {}, [](const Ranked& frame) { return std::pair(frame.depth, frame.place); });
+  for (const bool with_self : {!own, true}) {
+    for (std::size_t next = 0; next < order.size() && !walk.IsOver();) {
       const std::size_t before = walk.nodes().size();
-      AddVariables(walk, frame, self);
+      for (const std::size_t depth = order[next].depth; next < order.size() && order[next].depth == depth; ++next) {
+        AddVariables(walk, frames[order[next].place], with_self);
+      }
       if (walk.nodes().size() != before) walk.Spread(kLevelsPerFrame);
     }
     walk.Spread(2 * kLevelsPerFrame);

@@ -60,7 +60,8 @@ Walk::NodeId Walk::Add(Object object, std::uint32_t parent, bool is_root, std::u
   if (sort == Sort::kLeaf || seen_.Has(object)) return 0;
   const auto id = static_cast<NodeId>(nodes_.size());
   const auto hops = sort == Sort::kModule ? kHopsInModule : static_cast<std::uint8_t>(std::max(free_hops - 1, 0));
-  full_ = id >= kMostObjects || !seen_.Add(object) || !nodes_.Push({object, parent, is_root, false, false, hops});
+  full_ =
+      id >= kMostObjects || !seen_.Add(object) || !nodes_.Push({object, parent, is_root, Leads::kNowhere, false, hops});
   if (full_) return 0;
   (free_hops != 0 ? this_level_ : next_level_).Push(id);
   if (sort == Sort::kTensor) ClaimStorages(id);
@@ -79,7 +80,8 @@ Walk::NodeId Walk::AddChild(NodeId parent, Object object) { return Add(object, p
 
 Walk::NodeId Walk::AddNativeOwner(const char* text) {
   if (!roots_.Push({.step = format::PathStep::kNative, .text = text})) return 0;
-  const bool added = nodes_.Push({nullptr, static_cast<std::uint32_t>(roots_.size() - 1), true, false, false, 0});
+  const bool added =
+      nodes_.Push({nullptr, static_cast<std::uint32_t>(roots_.size() - 1), true, Leads::kNowhere, false, 0});
   return added ? static_cast<NodeId>(nodes_.size() - 1) : 0;
 }
 
@@ -118,7 +120,7 @@ void Walk::Spread(std::uint32_t levels) {
 void Walk::FinishLargeContainers(bool all) {
   for (std::size_t i = 0; i < large_.size() && !IsOver(); ++i) {
     const NodeId id = large_[i];
-    if (id == 0 || !(all || nodes_[id].leads_to_block)) continue;
+    if (id == 0 || !(all || nodes_[id].leads_to_block())) continue;
     large_[i] = 0;
     Expand(id, ~std::size_t{0});
     Spread();
@@ -148,15 +150,18 @@ void Walk::ClaimAddress(std::uintptr_t address, NodeId node, Tie tie, std::uint6
 void Walk::ClaimSlot(std::uint32_t slot, NodeId node, Tie tie) {
   if (node == 0 || (slot >= claims_.size() && !claims_.Resize(slot + 1)) || claims_[slot].node != 0) return;
   claims_[slot] = {node, tie, 0};
-  MarkPathTo(node);
+  MarkPathTo(node, tie == Tie::kParameter || tie == Tie::kGradient ? Leads::kToParameters : Leads::kToOtherBlocks);
 }
 
 const Walk::Claim* Walk::ClaimOf(std::uint32_t slot) const {
   return slot < claims_.size() && claims_[slot].node != 0 ? &claims_[slot] : nullptr;
 }
 
-void Walk::MarkPathTo(NodeId node) {
-  while (!std::exchange(nodes_[node].leads_to_block, true) && !nodes_[node].is_root) node = nodes_[node].parent;
+void Walk::MarkPathTo(NodeId node, Leads leads) {
+  for (; nodes_[node].leads < leads; node = nodes_[node].parent) {
+    nodes_[node].leads = leads;
+    if (nodes_[node].is_root) return;
+  }
 }
 
 }  // namespace memtrace::shim

@@ -27,11 +27,16 @@ class Walk {
     NodeId closes_cycle = 0;     // the node that refers back to it
   };
 
+  // What lies at the end of the paths through a node.
+  enum class Leads : std::uint8_t { kNowhere, kToParameters, kToOtherBlocks };
+
   struct Node {
+    [[nodiscard]] bool leads_to_block() const { return leads != Leads::kNowhere; }
+
     Object object;         // null for a native owner
     std::uint32_t parent;  // a node, or for a root its place in `roots()`
     bool is_root;
-    bool leads_to_block;
+    Leads leads;
     bool behind_grad_fn;     // its parent is a tensor, and it is part of that tensor's graph
     std::uint8_t free_hops;  // so many more steps are inside a module, and do not make a path longer
   };
@@ -61,11 +66,11 @@ class Walk {
   // For the block in this slot of the ledger, unless it has been claimed.
   void ClaimSlot(std::uint32_t slot, NodeId node, format::Tie tie);
   const Claim* ClaimOf(std::uint32_t slot) const;
-  void MarkPathTo(NodeId node);
+  void MarkPathTo(NodeId node, Leads leads = Leads::kToOtherBlocks);
 
   // Also true of an object that was fenced off.
   bool HasSeen(Object object) { return seen_.Has(object); }
-  bool IsModule(Object object) { return SortOf(object) == Sort::kModule; }
+  bool IsModule(Object object) { return object != nullptr && SortOf(object) == Sort::kModule; }
   bool IsArray(Object object) { return SortOf(object) == Sort::kArray; }
   // The items of a NumPy array of objects.
   static std::span<const Object> ObjectsIn(Object array);

@@ -161,3 +161,17 @@ def processes(run, killed=False):
 def only_process(run, killed=False):
     (process,) = processes(run, killed)
     return process
+
+
+LOOK_ROW, LOOK_PATH_ROW = 70, 71
+
+
+def looks_in(paths):
+    """Each look in these files, with the texts of its paths' steps."""
+    looks = {}
+    for row in (row for path in sorted(paths) for row in json.loads(path.read_bytes())["rows"]):
+        if row[0] == LOOK_ROW:
+            looks.setdefault(row[1], {"outcome": row[5], "seconds": row[6] / 1e6, "objects": row[7], "texts": set()})
+        elif row[0] == LOOK_PATH_ROW:
+            looks[row[1]]["texts"].add(row[5])
+    return list(looks.values())

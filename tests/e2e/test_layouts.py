@@ -24,9 +24,9 @@ def test_python_offsets_are_those_of_its_headers(tmp_path):
     assert len(facts) >= 17
     _, minor = versions()["python"]
     (tmp_path / "check.cc").write_text(
-        '#include <algorithm>\n#include "shim/abi/python_layout.h"\nusing namespace memtrace::shim;\n'
+        '#include <algorithm>\n#include "shim/abi/object_layout.h"\nusing namespace memtrace::shim;\n'
         f"constexpr auto layout = *std::ranges::find(kPythonLayouts, {minor}, &PythonLayout::minor);\n"
-        + "".join(f"static_assert({name} == {value});\n" for name, value in facts)
+        + "".join(f"static_assert(({name}) == {value});\n" for name, value in facts)
     )
     execute([*CXX, "-fsyntax-only", tmp_path / "check.cc"])
 

@@ -1,5 +1,7 @@
 """Steps and findings on loops of many shapes, against arithmetic."""
 
+import re
+
 import pytest
 
 import harness
@@ -122,6 +124,22 @@ LEAKING = {
     "leak_in_the_second_stage": (30, 4000),
 }
 
+# The variable that holds a leak, where it is not `kept`.
+HOLDERS = {
+    "state_not_detached": "state",
+    "snapshot_at_each_epoch": "snapshots",
+    "validation_graph_after_training": "total",
+    "losses_kept_as_tensors": "losses",
+    "second_loss_never_backpropagated": "monitored",
+    "average_of_weights_not_detached": "average",
+    "cache_keyed_by_tensor": "norm",
+    "model_kept_from_each_trial": "trials",
+    "leak_in_a_dataset": "seen",
+    "leak_for_each_request": "sessions",
+    "one_backward_after_the_loop": "total",
+    "history_made_longer": "history",
+}
+
 # The leaks that a graph holds, and whether a line extends it.
 GRAPHS = {
     "state_not_detached": True,
@@ -174,6 +192,7 @@ def test_a_leaking_loop_has_its_steps_line_and_rate(loops, name):
     (leak,) = growth(report)
     assert (report["steps"], leak["kind"]) == (steps, "leak")
     assert is_marked(leak, name)
+    assert re.match(r"\w+", leak["holder"]["path"])[0] == HOLDERS.get(name, "kept")
     assert leak["bytes_per_step"] == pytest.approx(rate, rel=0.03)
     assert (leak.get("cause") == "kept_graph", "extended_at" in leak) == (name in GRAPHS, GRAPHS.get(name, False))
 

@@ -167,7 +167,7 @@ TEST(CopiedPages, WarmUpAndOneJumpAreNoGrowth) {
 }
 
 TEST(CopiedPages, NewPagesAreNotCopiesEvenIfTheReadingsEndEarly) {
-  const std::vector<Reading> readings = {{1, 10e6}, {3, 30e6}, {5, 50e6}, {7, 70e6}};
+  const std::vector<Reading> readings = {{1, 10e6}, {2.5, 25e6}, {5, 50e6}, {8, 80e6}};
   EXPECT_EQ(FindingsOfPrivatePages(readings).size(), 1);
   EXPECT_TRUE(FindingsOfPrivatePages(readings, /*pages_are_new=*/true).empty());
 }

@@ -263,6 +263,14 @@ Json FindingToJson(const Finding& finding) {
   json["holder"] = finding.holder ? HolderToJson(*finding.holder) : Json();
   json["message"] = Sentence(finding);
   if (finding.cause != Cause::kNone) json["cause"] = NameIn(kCauseNames, finding.cause);
+  const auto site_rate = [](const SiteRate& part) {
+    return Json{{"site", SiteToJson(part.site)}, {"bytes_per_step", part.bytes_per_step}};
+  };
+  if (!finding.sites.empty()) json["sites"] = Each(finding.sites, site_rate);
+  if (const auto* leak = std::get_if<Leak>(&finding.figures)) {
+    json["shape"] = OrNull(leak->tensor.shape);
+    json["dtype"] = OrNull(leak->tensor.dtype);
+  }
   if (finding.extended_at) json["extended_at"] = SiteToJson(*finding.extended_at);
   Figures figures = std::visit([](const auto& of_kind) { return FiguresOf(of_kind); }, finding.figures);
   if (finding.forecast)

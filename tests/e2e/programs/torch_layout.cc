@@ -45,7 +45,12 @@ static_assert(ours::kMapFromDescriptor == at::ALLOCATOR_MAPPED_FROMFD);
 constexpr bool kIntrusive = std::is_base_of_v<c10::intrusive_ptr_target, Node>;
 static_assert(offsetof(Node, sequence_nr_) == ours::NodeSequenceOffset(kIntrusive));
 static_assert(offsetof(Node, thread_id_) == ours::NodeThreadOffset(kIntrusive));
+static_assert(offsetof(Node, next_edges_) == ours::NodeEdgesOffset(kIntrusive));
 static_assert(offsetof(torch::autograd::Edge, function) == 0);
+static_assert(sizeof(torch::autograd::Edge) == ours::EdgeSize(kIntrusive));
+static_assert(offsetof(torch::autograd::SavedVariable, data_) == 0);
+static_assert(offsetof(c10::TensorImpl, autograd_meta_) == kBase + ours::kAutogradMeta);
+static_assert(offsetof(torch::autograd::AutogradMeta, grad_fn_) == offsetof(torch::autograd::AutogradMeta, grad_) + 8);
 
 // A pointer to a virtual function is no constant that C++ can look into, so the test reads these from the assembly.
 template <typename Member>

@@ -1,0 +1,52 @@
+#include "reporting/analyses/pile_holders.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+namespace memtrace {
+
+PileHolders::PileHolders(const ProcessState& state) : looks_(state.looks) {
+  for (const Look& look : state.looks) {
+    for (HeldPart& part : HeldParts(look, [](const Look::Held&) { return true; })) {
+      by_context_[part.held.context].push_back({&look, std::move(part)});
+    }
+    for (const Look::Held& held : look.held) {
+      if (held.path == 0) by_context_[held.context].push_back({&look, {.held = held}});
+    }
+  }
+}
+
+PileHolder PileHolders::Of(std::span<const ContextId> contexts, Nanos since) const {
+  struct Candidate {
+    std::vector<HeldPart> parts;
+    double bytes = 0;
+    Nanos age = 0;
+  };
+  std::map<std::pair<const Look*, std::string>, Candidate> candidates;
+  for (const ContextId context : contexts) {
+    const auto sightings = by_context_.find(context);
+    if (sightings == by_context_.end()) continue;
+    for (const auto& [look, part] : sightings->second) {
+      if (look->time < since) continue;
+      Candidate& candidate = candidates[{look, part.steps.empty() ? "" : HolderKey(part)}];
+      if (!part.steps.empty()) candidate.parts.push_back(part);
+      candidate.bytes += static_cast<double>(part.held.bytes);
+      candidate.age = std::max(candidate.age, part.held.age);
+    }
+  }
+  const auto was_cut_short = [since](const Look& look) {
+    return look.time >= since && look.outcome == format::LookOutcome::kCutShort;
+  };
+  PileHolder holder{.search =
+                        std::ranges::any_of(looks_, was_cut_short) ? HolderSearch::kCutShort : HolderSearch::kNotTried};
+  if (candidates.empty()) return holder;
+  const auto weight = [](const auto& entry) { return entry.second.bytes * static_cast<double>(entry.second.age + 1); };
+  auto& [place, best] = *std::ranges::max_element(candidates, {}, weight);
+  if (best.parts.empty()) holder.search = HolderSearch::kNoneFound;
+  holder.key = place.second;
+  holder.parts = std::move(best.parts);
+  return holder;
+}
+
+}  // namespace memtrace
