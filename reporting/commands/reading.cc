@@ -117,7 +117,7 @@ absl::StatusOr<std::optional<When>> WhenFrom(const Arguments& arguments, const s
 
 absl::Status ChooseMoment(const When& when, const std::string& flag, const Arguments& arguments, LoadedRun& reading) {
   MEMTRACE_ASSIGN_OR_RETURN(const ReportOptions options, ReportOptionsFrom(arguments));
-  const absl::Status added = AddMoment(*reading.run, options, when, reading.report);
+  absl::Status added = AddMoment(*reading.run, options, when, reading.report);
   if (!absl::IsNotFound(added)) return added;
   return absl::NotFoundError(
       absl::StrCat(reading.run->paths.front(), ": --", flag, " ", when.text, ": ", added.message()));

@@ -197,7 +197,7 @@ class MetricsOutput {
   absl::Status Publish(const LiveRun& run) {
     if (!path_ && server_ == nullptr) return absl::OkStatus();
     std::string text = RenderMetrics(run);
-    const absl::Status written = path_ ? WriteFileAtomically(*path_, text) : absl::OkStatus();
+    absl::Status written = path_ ? WriteFileAtomically(*path_, text) : absl::OkStatus();
     if (server_ != nullptr) server_->Publish(std::move(text));
     if (!std::exchange(has_published_, true) || !run.running) return written;
     if (!std::exchange(failing_, !written.ok()) && failing_) PrintNotice(std::string(written.message()));

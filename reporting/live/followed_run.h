@@ -69,7 +69,7 @@ class FollowedRun {
   bool findings_are_stale_ = false;
   // An analysis costs more as a run gets longer, so it comes less often. The credit lets a burst be read whole, and a
   // young job be analysed at every refresh.
-  TimeShare reading_{0.025, 200'000'000};
+  TimeShare reading_{0.02, 200'000'000};
   TimeShare analysis_{0.01, 100'000'000};
 };
 

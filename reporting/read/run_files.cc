@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <iterator>
 #include <system_error>
 #include <utility>
 
@@ -13,7 +14,7 @@ RunFiles::RunFiles(const Run& run, std::string only_launch) : only_launch_(std::
   for (const std::string& path : run.paths) {
     std::error_code error;
     const bool folder = std::filesystem::is_directory(path, error);
-    takes_newcomers_ = takes_newcomers_ && folder;
+    if (!folder) named_files_.push_back(path);
     folders_.push_back(folder ? path : (std::filesystem::path(".") / path).parent_path().string());
   }
   for (const ProcessTrace& process : run.processes) {
@@ -29,7 +30,7 @@ bool RunFiles::Belongs(const ProcessInfo& info) const {
   if (!only_launch_.empty()) return info.launch == only_launch_;
   // Other hosts join under launches of their own. An older launch that was there from the first, and that the run was
   // opened without, is one that it replaced.
-  return takes_newcomers_ &&
+  return named_files_.empty() &&
          (std::ranges::count(launches_, info.launch) > 0 || info.start_unix >= newest_start_ || opened_);
 }
 
@@ -47,14 +48,14 @@ bool RunFiles::Admit(const std::string& path, File& file) {
 void RunFiles::Refresh() {
   std::map<std::string, File> present;
   bool changed = false;
-  for (const std::string& folder : folders_) {
-    for (const std::string& path : JsonFilesIn(folder)) {
-      if (auto known = files_.extract(path)) {
-        present.insert(present.end(), std::move(known));
-      } else if (File file; Admit(path, file)) {
-        present.emplace(path, std::move(file));
-        changed = true;
-      }
+  std::vector<std::string> paths = named_files_;
+  for (const std::string& folder : folders_) std::ranges::move(JsonFilesIn(folder), std::back_inserter(paths));
+  for (const std::string& path : paths) {
+    if (auto known = files_.extract(path)) {
+      present.insert(present.end(), std::move(known));
+    } else if (File file; Admit(path, file)) {
+      present.emplace(path, std::move(file));
+      changed = true;
     }
   }
   changed = changed || !files_.empty();

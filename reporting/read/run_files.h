@@ -34,7 +34,7 @@ class RunFiles {
 
   std::vector<std::string> folders_;
   std::string only_launch_;
-  bool takes_newcomers_ = true;  // false if the user named single files
+  std::vector<std::string> named_files_;  // with any of these, the series of their processes are followed and no others
   std::vector<std::string> launches_;
   Nanos newest_start_ = 0;  // of the processes that the run was opened with, on the wall clock
   bool opened_ = false;

@@ -33,6 +33,7 @@ struct Screen::Curses {
     whole = found != nullptr;
     return found;
   }
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member of that name
 #define MEMTRACE_CURSES(name) decltype(&::name) name = reinterpret_cast<decltype(&::name)>(Find(#name))
   MEMTRACE_CURSES(stdscr);
   MEMTRACE_CURSES(newterm);

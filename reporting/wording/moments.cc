@@ -41,8 +41,8 @@ std::vector<std::string> NearestMomentSentences(const Report& report) {
 
 std::string MomentSentence(const Report& report, const DeviceUsage& device) {
   const Holding& live = device.at->live;
-  const std::string text = absl::StrCat("At ", MomentWords(report, device), ", tensors on ", device.name, " hold ",
-                                        FormatBytes(live.bytes), ".");
+  std::string text = absl::StrCat("At ", MomentWords(report, device), ", tensors on ", device.name, " hold ",
+                                  FormatBytes(live.bytes), ".");
   if (live.sites.empty()) return text;
   const SiteUsage& top = live.sites.front();
   return absl::StrCat(text, " The largest site is ", top.site.LabelWithVia(), ", with ", FormatBytes(top.bytes), " (",

@@ -224,6 +224,11 @@ def test_a_run_that_has_ended_is_shown_once():
     assert "ended after" in text and "exit 0" in text and "training.py:34" in text
 
 
+def test_a_single_trace_can_be_named_whatever_it_is_called(tmp_path):
+    shutil.copy(*FINISHED.iterdir(), tmp_path / "TRACE.GZ")
+    assert memtrace("watch", "TRACE.GZ", cwd=tmp_path).stdout == memtrace("watch", FINISHED).stdout
+
+
 @pytest.mark.parametrize(
     ("flags", "said"),
     [

@@ -55,7 +55,7 @@ TEST(When, TakesTimesAsPeopleTypeThem) {
 }
 
 TEST(Moments, AnyTimeGivesEachLinesBytesAsAModelHasThem) {
-  std::mt19937 random(18);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  std::mt19937 random(18);
   TraceBuilder trace;
   std::vector<std::tuple<int, int, std::int64_t>> live;  // slot, line and size
   std::map<std::int64_t, std::int64_t> by_line;
@@ -71,7 +71,8 @@ TEST(Moments, AnyTimeGivesEachLinesBytesAsAModelHasThem) {
       const auto [slot, line, size] = live.back();
       live.pop_back();
       trace.Free(slot);
-      if ((by_line[line] -= size) == 0) by_line.erase(line);
+      by_line[line] -= size;
+      if (by_line[line] == 0) by_line.erase(line);
     }
     if (event % 7 == 0) expected[trace.now()] = by_line;
     if (event % 70 == 0) trace.NextFile(/*sum_blocks=*/event % 140 == 0);
