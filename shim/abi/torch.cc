@@ -4,14 +4,18 @@
 #include <atomic>
 
 namespace memtrace::shim::torch {
+
+constinit std::atomic<std::size_t> internal::base_size{0};
+constinit std::atomic<std::size_t> internal::sizes_offset{0};
+
 namespace {
+
+using internal::base_size;
+using internal::sizes_offset;
 
 // Each attempt costs several system calls.
 constexpr int kMostAttempts = 100;
 
-// One of kBaseSizes, or 0 until it is known.
-constinit std::atomic<std::size_t> base_size{0};
-constinit std::atomic<std::size_t> sizes_offset{0};  // from the start of a TensorImpl
 constinit std::atomic<int> attempts{0};
 void (*on_unknown_layout)() = nullptr;
 
@@ -28,8 +32,10 @@ std::span<const std::int64_t> SizesAt(const char* member) {
   return {rank <= kInlineRank ? reinterpret_cast<const std::int64_t*>(sizes) : Load<const std::int64_t*>(sizes), rank};
 }
 
+}  // namespace
+
 // Finds the offset at which this tensor points to a StorageImpl. One without a storage does not count as an attempt.
-[[gnu::noinline]] std::size_t LearnBaseSize(const void* tensor_impl) {
+std::size_t internal::LearnBaseSize(const void* tensor_impl) {
   if (attempts.load(std::memory_order_relaxed) >= kMostAttempts) return 0;
   for (const std::size_t size : kBaseSizes) {
     if (IsStorageImpl(Load<std::uintptr_t>(tensor_impl, size))) return base_size = size;
@@ -39,27 +45,15 @@ std::span<const std::int64_t> SizesAt(const char* member) {
   return 0;
 }
 
-}  // namespace
-
 void OnUnknownLayout(void (*listener)()) { on_unknown_layout = listener; }
 
 std::size_t BaseSize(const void* tensor_impl) {
   const std::size_t known = base_size.load(std::memory_order_relaxed);
-  return known != 0 || tensor_impl == nullptr ? known : LearnBaseSize(tensor_impl);
+  return known != 0 || tensor_impl == nullptr ? known : internal::LearnBaseSize(tensor_impl);
 }
 
-Storage* StorageOf(const void* tensor_impl) {
-  std::size_t offset = base_size.load(std::memory_order_relaxed);
-  if (offset == 0) [[unlikely]] {
-    offset = LearnBaseSize(tensor_impl);
-    if (offset == 0) return nullptr;
-  }
-  auto* storage_impl = Load<char*>(tensor_impl, offset);
-  return storage_impl != nullptr ? reinterpret_cast<Storage*>(storage_impl + offset) : nullptr;
-}
-
-void LearnSizesOffset(const void* tensor_impl, std::span<const std::int64_t> sizes) {
-  if (sizes_offset.load(std::memory_order_relaxed) != 0 || sizes.empty() || sizes.size() > kInlineRank) return;
+void internal::LearnSizesOffset(const void* tensor_impl, std::span<const std::int64_t> sizes) {
+  if (sizes.empty() || sizes.size() > kInlineRank) return;
   const std::size_t base = BaseSize(tensor_impl);
   for (const std::size_t offset : kSizesOffsets) {
     const char* member = static_cast<const char*>(tensor_impl) + base + offset;

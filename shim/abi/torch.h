@@ -5,6 +5,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -13,6 +14,7 @@
 
 #include "format/description.h"
 #include "format/trace_format.h"
+#include "shim/base/symbols.h"
 #include "shim/base/system.h"
 
 namespace memtrace::shim::torch {
@@ -86,8 +88,23 @@ inline std::string_view TypeNameOf(const void* virtual_table) {
   return name[0] == '*' ? name + 1 : name;
 }
 
+namespace internal {
+MEMTRACE_SHARED std::atomic<std::size_t> base_size;     // one of kBaseSizes, or 0 until it is known
+MEMTRACE_SHARED std::atomic<std::size_t> sizes_offset;  // from the start of a TensorImpl, or 0 likewise
+std::size_t LearnBaseSize(const void* tensor_impl);
+void LearnSizesOffset(const void* tensor_impl, std::span<const std::int64_t> sizes);
+}  // namespace internal
+
 // The storage of a TensorImpl. Null if it has none, or if its layout is not a known one.
-Storage* StorageOf(const void* tensor_impl);
+inline Storage* StorageOf(const void* tensor_impl) {
+  std::size_t offset = internal::base_size.load(std::memory_order_relaxed);
+  if (offset == 0) [[unlikely]] {
+    offset = internal::LearnBaseSize(tensor_impl);
+    if (offset == 0) return nullptr;
+  }
+  auto* storage_impl = Load<char*>(tensor_impl, offset);
+  return storage_impl != nullptr ? reinterpret_cast<Storage*>(storage_impl + offset) : nullptr;
+}
 
 // The address of a tensor's storage, which is that of its block. 0 if it has none, or if `tensor_impl` is null.
 inline std::uintptr_t AddressOf(const void* tensor_impl) {
@@ -102,7 +119,11 @@ std::size_t BaseSize(const void* tensor_impl);
 constexpr std::uint8_t DtypeNumber(std::uint64_t scalar_type) { return static_cast<std::uint8_t>(scalar_type + 1); }
 
 // Finds which of kSizesOffsets holds, from a new tensor that is known to have these sizes.
-void LearnSizesOffset(const void* tensor_impl, std::span<const std::int64_t> sizes);
+inline void LearnSizesOffset(const void* tensor_impl, std::span<const std::int64_t> sizes) {
+  if (internal::sizes_offset.load(std::memory_order_relaxed) == 0) [[unlikely]] {
+    internal::LearnSizesOffset(tensor_impl, sizes);
+  }
+}
 
 // Not known until LearnSizesOffset has succeeded, nor for a tensor with symbolic sizes.
 format::Shape ShapeOf(const void* tensor_impl);

@@ -22,6 +22,11 @@ class FlatMap {
     return IsEmpty(entry.key) ? nullptr : &entry.value;
   }
 
+  // Starts loading what a Find of this key will need.
+  void Prefetch(const Key& key) const {
+    if (size_ != 0) __builtin_prefetch(&entries_[Hash(key) & (entries_.size() - 1)]);
+  }
+
   // Replaces an older value. Returns null when there is no memory.
   Value* Insert(const Key& key, const Value& value) {
     if (size_ * 3 >= entries_.size() * 2 && !Grow()) return nullptr;

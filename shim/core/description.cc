@@ -58,6 +58,7 @@ constinit Immortal<PageVector<const std::uintptr_t*>> slots;
 [[gnu::hot, gnu::noinline]] Description DescribeNewBlock(const Section& section, Id context, int device) {
   if (context == 0) return {};
   const Registers from = CallerRegisters();
+  tracer->operators.Prefetch(context, from.sp);
   Description description{.layer = LayerOfNewBlock(section, context),
                           .shape = {making.tensor.dtype, making.tensor.sizes}};
   const bool in_reach = this_thread.stack_top - from.sp <= kLargestStack;
@@ -68,7 +69,8 @@ constinit Immortal<PageVector<const std::uintptr_t*>> slots;
   } else if (!IsOnOwnStack() && (in_reach || tracer->can_unwind)) {
     OnOwnStack([&] { description.op = FindOperator(section, context, from); });
   }
-  if (making.copied != nullptr || making.cast != nullptr) description.use = UseOfCopy(section.recorder(), device);
+  if (making.cast != nullptr || (making.copied != nullptr && device != format::kCpuDevice))
+    description.use = UseOfCopy(section.recorder(), device);
   if (description.op != 0 && making.tensor.sizes.data() == nullptr && !description.shape.known()) {
     description.use = Use::kScratch;
   }

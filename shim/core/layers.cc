@@ -25,7 +25,7 @@ struct Modules {
   FlatMap<std::uint64_t, KnownObject> known;
   FlatMap<std::uint64_t, std::uint32_t> lone_deaths;  // by the text of the class's name
   FlatMap<Digest, Id> shared_layers;                  // by class and caller
-  FlatMap<std::uint64_t, bool> optimizer_contexts;    // that have allocated since parameters were last made
+  std::uint32_t generation = 1;                       // rises whenever parameters are made
 
   bool new_module = false;
   bool new_parameters = false;
@@ -140,11 +140,11 @@ KnownObject* Meet(Recorder& recorder, const void* module, Id caller) {
 
 // An optimizer makes its state a line at a time. Each line's blocks are named when the next one first allocates, and
 // the last line's after the step.
-[[gnu::noinline]] bool IsNewInOptimizer(Id context) {
-  if (modules->optimizer_contexts.Find(context) != nullptr) return false;
+bool IsNewInOptimizer(Catalog& catalog, Id context) {
+  if (std::exchange(catalog.StampOf(context), modules->generation) == modules->generation) return false;
   modules->new_optimizer = modules->new_optimizer || !modules->new_state;
   modules->new_state = true;
-  return modules->optimizer_contexts.Insert(context, true) != nullptr;
+  return true;
 }
 
 bool IsWithinAllowance(std::uint64_t now) {
@@ -167,7 +167,8 @@ bool IsWithinAllowance(std::uint64_t now) {
   const Id layer = CurrentLayer(section, context);
   const Surroundings around = section.recorder().catalog().ContextOf(context).surroundings;
   const std::uint64_t now = section.recorder().last_time();
-  const bool state_is_due = around.optimizer ? IsNewInOptimizer(context) : modules->new_state;
+  const bool state_is_due =
+      around.optimizer ? IsNewInOptimizer(section.recorder().catalog(), context) : modules->new_state;
   const bool parameters_are_due = modules->new_parameters && !around.constructor && now >= modules->next_patient_look;
   if ((modules->new_module || state_is_due || parameters_are_due) && IsWithinAllowance(now)) [[unlikely]] {
     if (!around.optimizer) modules->new_module = modules->new_module || std::exchange(modules->new_state, false);
@@ -178,7 +179,7 @@ bool IsWithinAllowance(std::uint64_t now) {
 
 void NoteNewParameters(const Section& /*section*/) {
   modules->new_parameters = modules->being_built = true;
-  if (modules->optimizer_contexts.size() != 0) modules->optimizer_contexts = {};
+  ++modules->generation;
 }
 
 void ForgetWhatIsUnnamed() { modules->new_parameters = modules->new_state = modules->new_optimizer = false; }

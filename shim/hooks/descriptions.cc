@@ -78,8 +78,8 @@ template <typename Call>
   return result;
 }
 
-Handle EmptyWith(Symbol<Empty>& real, Handle result, Sizes sizes, Word rank, void* allocator, Word keys, Word dtype,
-                 Word format) {
+[[gnu::always_inline]] inline Handle EmptyWith(Symbol<Empty>& real, Handle result, Sizes sizes, Word rank,
+                                               void* allocator, Word keys, Word dtype, Word format) {
   return MakeTensor(sizes, rank, dtype, [&] { return real(result, sizes, rank, allocator, keys, dtype, format); });
 }
 
@@ -140,7 +140,8 @@ Handle ResizeCpuOld(Handle tensor, Sizes sizes, Word rank, Word format) {
   return ResizeWith(real_resize_cpu_old, tensor, sizes, rank, format);
 }
 
-Handle CopyNew(Handle result, Handle tensor, Word dtype, Word layout, Word device, Word pin, Word wait, Word format) {
+[[gnu::hot]] Handle CopyNew(Handle result, Handle tensor, Word dtype, Word layout, Word device, Word pin, Word wait,
+                            Word format) {
   return CopyWith(real_copy_new, result, tensor, dtype, layout, device, pin, wait, format);
 }
 Handle CopyOld(Handle result, Handle tensor, Word dtype, Word layout, Word device, Word pin, Word wait, Word format) {

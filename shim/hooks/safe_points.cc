@@ -26,7 +26,9 @@ MEMTRACE_SYMBOL Symbol<void(const void*)> real_translate_exception(TRANSLATE_EXC
   return object;
 }
 
-Object WrapWith(Symbol<Wrap>& real, Handle tensor) { return IsLookWanted() ? WrapAndLook(real, tensor) : real(tensor); }
+[[gnu::always_inline]] inline Object WrapWith(Symbol<Wrap>& real, Handle tensor) {
+  return IsLookWanted() ? WrapAndLook(real, tensor) : real(tensor);
+}
 
 }  // namespace
 

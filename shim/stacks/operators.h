@@ -43,6 +43,7 @@ class Operators {
   // looks the operator up, as in ("aten::add", "Tensor").
   void NoteSchema(std::string_view name, std::string_view overload);
 
+  void Prefetch(std::uint32_t context, std::uintptr_t sp) const { places_.Prefetch(KeyOf(context, sp, 0)); }
   // The operator's id if this place is known. Nothing at or above `top` is read.
   [[gnu::no_sanitize("address", "thread")]] std::optional<std::uint16_t> Recall(std::uint32_t context,
                                                                                 std::uintptr_t sp, std::uintptr_t top) {

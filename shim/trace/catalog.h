@@ -124,6 +124,8 @@ class Catalog {
   // They are few, so each file starts with all of them.
   void DefineOperators(Output& output) const;
   void CountBlock(Id context) { ++contexts_[context - 1].value.blocks; }
+  // A number that the caller keeps with each context. It starts at 0.
+  std::uint32_t& StampOf(Id context) { return contexts_[context - 1].value.stamp; }
   void BeginFile() { ++file_; }
   void ForgetCounts();
 
@@ -155,6 +157,7 @@ class Catalog {
   };
   struct CountedContext : Context {
     std::uint64_t blocks;
+    std::uint32_t stamp = 0;
   };
 
   template <typename Value>

@@ -24,6 +24,20 @@ constexpr std::uint64_t SpreadDigits(std::uint64_t value) {
   return out + 8;
 }
 
+// Sizes, layers and operators nearly always have four digits at most, which take half the work.
+[[gnu::always_inline]] inline char* EncodeSmall(char* out, std::uint64_t value) {
+  if (value >= 10'000) [[unlikely]] {
+    return EncodeUnsigned(out, value);
+  }
+  const std::uint64_t hundreds = (value * 10'486) >> 20;
+  const std::uint64_t twos = hundreds | ((value - (hundreds * 100)) << 16);
+  const std::uint64_t tens = ((twos * 103) >> 10) & 0x000f000f;
+  const std::uint64_t digits = tens | ((twos - (tens * 10)) << 8);
+  const int unused_bits = std::countr_zero(digits | (std::uint64_t{1} << 24)) & 24;
+  StoreWord(out, ((digits | 0x10101010) >> unused_bits) | kEightSpaces);
+  return out + 4 - (unused_bits / 8);
+}
+
 }  // namespace
 
 // Has no branch on the number of digits, which the processor could not predict.
@@ -41,12 +55,20 @@ constexpr std::uint64_t SpreadDigits(std::uint64_t value) {
 [[gnu::hot]] char* Encode(char* out, const format::Description& description) {
   const auto append = [&out](std::uint64_t number) {
     *out = ',';
-    out = EncodeUnsigned(out + 1, number);
+    out = EncodeSmall(out + 1, number);
   };
-  out = EncodeUnsigned(out, description.op);
+  out = EncodeSmall(out, description.op);
   append(description.layer);
-  append(static_cast<std::uint64_t>(description.use));
-  append(description.shape.dtype());
+  static_assert(format::kUseCount <= 10);
+  const std::uint64_t use = ',' | (('0' + static_cast<std::uint64_t>(description.use)) << 8);
+  if (const std::uint64_t dtype = description.shape.dtype(); dtype < 10) {
+    StoreWord(out, (kEightSpaces << 32) | use | (',' << 16) | (('0' + dtype) << 24));
+    out += 4;
+  } else {
+    StoreWord(out, (kEightSpaces << 16) | use);
+    out += 2;
+    append(dtype);
+  }
   description.shape.ForEachSize(append);
   return out;
 }

@@ -48,6 +48,14 @@ char* Encode(char* out, Enum value) { return EncodeUnsigned(out, static_cast<std
 // The string is closed at every instant. A byte that is not valid UTF-8 becomes the four characters \xNN.
 char* Encode(char* out, std::string_view text);
 
+// A field that is known to be 0.
+struct Zero {};
+inline char* Encode(char* out, Zero /*zero*/) {
+  *out = '0';
+  return out + 1;
+}
+constexpr std::size_t MostEncodedBytes(Zero /*zero*/) { return 1; }
+
 // Several numbers, with commas between them.
 char* Encode(char* out, const format::Description& description);
 

@@ -104,7 +104,7 @@ void Recorder::AdvanceSlow(std::uint32_t thread, const BlockInfo* coming) {
   catalog_.CountBlock(context);
   catalog_.DefineLayer(description.layer, output_);
   if (info.kind == Kind::kOwned && info.device == format::kCpuDevice) [[likely]] {
-    output_.Write<Row::kAlloc>(dt, ledger_.SlotOf(*block), info.size, context, 0U, description);
+    output_.Write<Row::kAlloc>(dt, ledger_.SlotOf(*block), info.size, context, Zero{}, description);
   } else {
     WriteOtherAlloc(dt, *block, identity);
   }
@@ -165,11 +165,6 @@ void Recorder::ForgetExtras(const Block& block) {
   for (std::size_t i = 0; i < mapped_parameters_.size(); ++i) {
     mapped_parameter_addresses_.Insert(mapped_parameters_[i].block + mapped_parameters_[i].offset, i);
   }
-}
-
-[[gnu::hot]] Block* Recorder::FindStorage(std::uintptr_t address) {
-  Block* block = ledger_.Find(Gauge::kTensors, address);
-  return block != nullptr ? block : ledger_.Find(Gauge::kBorrowed, address);
 }
 
 [[gnu::hot]] void Recorder::MarkSaved(Block& block, Id context) {

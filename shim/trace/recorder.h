@@ -90,7 +90,10 @@ class Recorder {
   void AddProblem(format::Severity severity, std::string_view sentence);
 
   // The storage block at `address`, whoever owns it.
-  Block* FindStorage(std::uintptr_t address);
+  Block* FindStorage(std::uintptr_t address) {
+    Block* block = ledger_.Find(Gauge::kTensors, address);
+    return block != nullptr ? block : ledger_.Find(Gauge::kBorrowed, address);
+  }
 
   Catalog& catalog() { return catalog_; }
   Ledger& ledger() { return ledger_; }
