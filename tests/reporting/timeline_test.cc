@@ -117,7 +117,7 @@ Drawn Draw(const TraceBuilder& trace, const Allowance& allowance, std::size_t mo
 
   Drawn drawn{timeline.moments(), std::vector<BytesByLine>(timeline.moments().size() + 1)};
   const Definitions& definitions = history.definitions;
-  const auto line = [&](Holder holder) {
+  const auto line = [&](Portion holder) {
     return definitions.frames[definitions.stacks[definitions.contexts[holder.context].stack].frame].line;
   };
   for (const Timeline::SingleBlock& block : timeline.SortedBlocks()) {
