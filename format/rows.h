@@ -19,6 +19,7 @@ enum class RowSection : std::uint8_t {
   kEvent,       // something that happened
   kDefinition,  // gives an id its meaning, or states a fact; allowed anywhere
   kPreamble,    // part of the state that a file starts with
+  kPacked,      // stands for events, in a packed file
 };
 
 enum class FieldType : std::uint8_t {
@@ -151,6 +152,21 @@ inline constexpr auto kRows = [] {
        {"age", figure("anon"), figure("file"), figure("shared"), figure("rss_peak"), figure("private"),
         figure("malloc_used"), figure("malloc_free"), figure("limit"), figure("own"), "own_tensors"}},
       {Row::kPreambleEnd, "end of the preamble", kPreamble, {}},
+      {Row::kPacked, "packed file", kPreamble, {"slots", "regions"}},
+
+      {Row::kNewEvent, "new event", kPacked,
+       {"run", "delay", "type", "a", "b", optional("c"), optional("d"), description}},
+      {Row::kNewRegion, "new region", kPacked, {"run", "delay", text("name")}},
+      {Row::kRepeat, "repeat", kPacked, {"run", "delay", "back"}},
+      {Row::kProgress, "progress", kPacked, {"run", "delay"}},
+      {Row::kIdentity, "identity", kPacked, {"run", "delay", "key"}},
+      {Row::kPackedMemory, "packed process memory", kPacked,
+       {"run", "delay", figure("anon"), figure("file"), figure("shared"), figure("rss_peak"), figure("private"),
+        figure("malloc_used"), figure("malloc_free"), figure("limit"), figure("own"), "own_tensors"}},
+      {Row::kPackedDeviceMemory, "packed card memory", kPacked,
+       {"run", "delay", device, figure("used"), figure("capacity"), "unmapped", "unmapped_tensors"}},
+      {Row::kPackedRegionPeak, "packed region peak", kPacked,
+       {"run", "delay", "region", device, "start", "peak", "own_peak"}},
   });
   // clang-format on
 }();

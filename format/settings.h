@@ -32,6 +32,7 @@ struct Settings {
   NativeStacks native = NativeStacks::kAuto;
   std::optional<std::uint64_t> limit;
   std::uint64_t max_size = std::uint64_t{256} << 20;
+  bool pack = true;
   bool heap = false;
   Fill fill = Fill::kOff;
   Holders holders = Holders::kAuto;
@@ -122,6 +123,8 @@ inline constexpr auto kSettings = [] {
        "a size such as 2GiB, 2 gb, 1.5G or 1048576, or none", settings_internal::ParseLimit},
       {"MEMTRACE_MAX_SIZE", "max-size", "SIZE", "Most disk for one process's trace. Default: 256MiB.",
        "a size such as 2GiB, 2 gb, 1.5G or 1048576, and at least 1MiB", settings_internal::ParseMaxSize},
+      {"MEMTRACE_PACK", "pack", "on|off", "Near that size, count steps that repeat earlier ones. Default: on.",
+       "1 or 0", ParseSwitch<&Settings::pack>},
       {"MEMTRACE_HEAP", "heap", "", "Also sample malloc and mmap, to place memory that is not in tensors.", "1 or 0",
        ParseSwitch<&Settings::heap>},
       {"MEMTRACE_FILL", "fill", "zero|nan|off", "Fill new CPU storage, to expose reads of uninitialised memory.",

@@ -19,6 +19,9 @@ inline constexpr const char* kUnwrittenMarker = "/tmp/memtrace-unwritten-";
 // This many spaces in a row, outside a string, are room that the writer has not filled yet.
 inline constexpr std::size_t kUnwrittenRun = 64;
 
+// In a packed file, an event can repeat one that lies at most this many events back.
+inline constexpr std::uint32_t kRepeatWindow = 1U << 22;
+
 // Larger integers would be rounded by jq and JavaScript.
 inline constexpr std::uint64_t kLargestInteger = (std::uint64_t{1} << 53) - 1;
 
@@ -75,6 +78,16 @@ enum class Row : std::uint8_t {
   kOpenRegion = 35,
   kEarlierMemory = 36,
   kPreambleEnd = 39,
+  kPacked = 80,
+  // What a packed file has in place of events.
+  kNewEvent = 81,
+  kNewRegion = 82,
+  kRepeat = 83,
+  kProgress = 84,
+  kIdentity = 85,
+  kPackedMemory = 86,
+  kPackedDeviceMemory = 87,
+  kPackedRegionPeak = 88,
 };
 
 // What a block is.
@@ -124,6 +137,7 @@ constexpr Gauge GaugeOf(Kind kind) {
   return Gauge::kHeap;
 }
 
+constexpr bool IsShared(Kind kind) { return kind == Kind::kSharedCreated || kind == Kind::kSharedReceived; }
 constexpr bool IsOwnTensor(Kind kind) { return kind == Kind::kOwned || kind == Kind::kSharedCreated; }
 
 // Bits of a context's `flags`.

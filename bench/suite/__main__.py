@@ -1,4 +1,4 @@
-"""Measures memtrace beside memray, heaptrack and torch.profiler, and prints Markdown tables.
+"""Measures memtrace beside memray, heaptrack and PyTorch's own recorders, and prints Markdown tables.
 
 docs/performance.md describes the method. Run it on a machine that does nothing else.
 """
@@ -18,11 +18,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Callable
 
-from bench.suite import instructions, loops, reading, startup, tables, watching
+from bench.suite import instructions, loops, reading, startup, tables, watching, week
 from bench.suite.process import GIB, Limits, Stopped
 from bench.suite.tools import BARE, TOOLS, Tool
 
-OTHER_WORKLOADS = ("import", "no-torch", "instructions", "reading", "watching")
+OTHER_WORKLOADS = ("import", "no-torch", "instructions", "reading", "week", "watching")
 START = time.monotonic()
 
 
@@ -101,7 +101,8 @@ class Suite:
             pairs[group] = {name: [] for name in names}
             try:
                 loops.warm_up(group, limits)
-                for index, tools in enumerate(self.rounds(heavy=group[0] not in loops.LIGHT)):
+                for index, due in enumerate(self.rounds(heavy=group[0] not in loops.LIGHT)):
+                    tools = [tool for tool in due if tool.suits(group)]
                     progress(f"{title}, round {index + 1}: {', '.join(tool.name for tool in tools)}")
                     for name, pair in loops.one_round(group, tools, self.options.scale, limits).items():
                         pairs[group][name].append(pair)
@@ -112,10 +113,11 @@ class Suite:
         return tables.loop_tables(pairs, names) + tables.process_tables(pairs, names)
 
     def import_table(self) -> str:
-        ratios: dict[str, list[float]] = {tool.name: [] for tool in self.tools if tool.kind != "profiler"}
-        for index, tools in enumerate(self.rounds()):
+        tools = [tool for tool in self.tools if tool.kind not in ("profiler", "history") and not tool.packs]
+        ratios: dict[str, list[float]] = {tool.name: [] for tool in tools}
+        for index, due in enumerate(self.rounds()):
             progress(f"import torch, round {index + 1}")
-            for name, ratio in startup.import_ratios([tool for tool in tools if tool.name in ratios]).items():
+            for name, ratio in startup.import_ratios([tool for tool in due if tool in tools]).items():
                 ratios[name].append(ratio)
         rows = {name: [tables.spread(samples, 3)] for name, samples in ratios.items()}
         return tables.table("`import torch`", ["CPU time over bare"], rows)
@@ -128,7 +130,7 @@ class Suite:
             rounds = range(self.options.rounds)
             return tables.spread([startup.torchless_extra_milliseconds(tool, command, runs) for _ in rounds], 2)
 
-        tools = [tool for tool in self.tools if not tool.is_peer]
+        tools = [tool for tool in self.tools if not tool.is_peer and not tool.packs]
         rows = {tool.name: [cell(tool, command) for command in startup.TORCHLESS.values()] for tool in tools}
         return tables.table("Extra milliseconds in a process that never loads torch", list(startup.TORCHLESS), rows)
 
@@ -148,6 +150,10 @@ class Suite:
         progress("memtrace report")
         return reading.table(self.options.rounds, self.options.scale)
 
+    def week_table(self) -> str:
+        progress("a packed week")
+        return week.table(self.options.scale)
+
     def watching_table(self) -> str:
         progress("memtrace watch")
         return watching.table(self.options.scale)
@@ -161,6 +167,7 @@ class Suite:
             self.torchless_table,
             self.instruction_table,
             self.reading_table,
+            self.week_table,
             self.watching_table,
         )
         for name, measure in zip(OTHER_WORKLOADS, measures):

@@ -19,7 +19,7 @@ PLANS = {
     "conv": (16, 4),
     "threads1": (32, 4),
     "threads2": (32, 4),
-    "distilgpt2": (4, 1),
+    "minilm": (32, 4),
     "cuda": (64, 4),
 }
 # Starting Python and torch takes longer than these loops, so they share a process.
@@ -58,6 +58,13 @@ class Pair:
 def groups(workloads: list[str], separate: bool) -> list[tuple[str, ...]]:
     shared = () if separate else tuple(name for name in workloads if name in LIGHT)
     return ([shared] if shared else []) + [(name,) for name in workloads if name not in shared]
+
+
+def fill_to_the_cap(traced: Worker) -> None:
+    """Runs `tiny`, which writes the fastest, until the trace has a packed file."""
+    traced.ask("begin tiny")
+    while not any(b'"head"' in path.read_bytes() for path in sorted(traced.output.glob("*/*.json"))[-1:]):
+        traced.ask("step")
 
 
 def take_turns(bare: Worker, traced: Worker, workload: str, scale: float) -> Loop:
@@ -108,6 +115,8 @@ def one_round(group: tuple[str, ...], tools: list[Tool], scale: float, limits: L
             pair = pairs[tool.name]
             try:
                 with process.start(tool, prefix, limits) as traced:
+                    if tool.packs:
+                        fill_to_the_cap(traced)
                     for workload in group:
                         bare.ask(f"begin {workload}")
                         pair.loops[workload] = take_turns(bare, traced, workload, scale)
@@ -118,7 +127,7 @@ def one_round(group: tuple[str, ...], tools: list[Tool], scale: float, limits: L
                     traced.finish()
                     pair.busy_seconds = traced.busy_seconds
                     pair.output_bytes = process.folder_bytes(traced.output)
-                    if tool.kind == "memtrace":
+                    if tool.kind == "memtrace" and not tool.packs:
                         pair.bytes_per_event = trace_bytes_per_event(traced.output)
             except Stopped as reason:
                 pair.stopped = str(reason)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Callable
 
 from bench.suite.loops import Loop, Pair
+from bench.suite.tools import TOOLS
 
 # By group of workloads and tool, with an entry per round.
 Pairs = dict[tuple[str, ...], dict[str, list[Pair]]]
@@ -65,7 +66,8 @@ def loop_tables(pairs: Pairs, tools: list[str]) -> str:
 def process_tables(pairs: Pairs, tools: list[str]) -> str:
     def by_process(title: str, figure: Callable[[Pair], float | None], digits: int) -> str:
         rows = {}
-        for tool in tools:
+        # A process that first had to fill its trace has done other work than the bare one.
+        for tool in (name for name in tools if not TOOLS[name].packs):
             figures = [[figure(pair) for pair in by_tool[tool] if not pair.stopped] for by_tool in pairs.values()]
             cells = [spread([value for value in values if value is not None], digits) for values in figures]
             if set(cells) != {"-"}:

@@ -15,8 +15,16 @@ SHIM = ROOT / "build/shim/libmemtrace.so"
 @dataclass(frozen=True)
 class Tool:
     name: str
-    kind: str  # "bare", "memtrace", "memray", "heaptrack" or "profiler"
+    kind: str  # "bare", "memtrace", "memray", "heaptrack", "profiler" or "history"
     options: list[str] = field(default_factory=list)
+
+    @property
+    def packs(self) -> bool:
+        """Whether it is measured once it has reached its size cap, as a long job has."""
+        return any(option.startswith("MEMTRACE_MAX_SIZE=") for option in self.options)
+
+    def suits(self, workloads: tuple[str, ...]) -> bool:
+        return self.kind != "history" or workloads == ("cuda",)
 
     @property
     def is_peer(self) -> bool:
@@ -58,11 +66,14 @@ TOOLS = {
     for tool in (
         BARE,  # against itself: the method's own error
         Tool("memtrace", "memtrace"),
+        Tool("memtrace-packed", "memtrace", ["MEMTRACE_MAX_SIZE=8MiB"]),
         Tool("memtrace-native", "memtrace", ["MEMTRACE_NATIVE=always"]),
         Tool("memtrace-heap", "memtrace", ["MEMTRACE_HEAP=1"]),
         Tool("memray", "memray"),
         Tool("memray-native", "memray", ["--native"]),
         Tool("heaptrack", "heaptrack"),
         Tool("torch-profiler", "profiler", ["torch-profiler"]),
+        Tool("cuda-history", "history", ["cuda-history"]),
+        Tool("cuda-history-python", "history", ["cuda-history-python"]),
     )
 }

@@ -1,4 +1,4 @@
-"""The measured process. Usage: python -m bench.suite.worker [torch-profiler]
+"""The measured process. Usage: python -m bench.suite.worker [torch-profiler|cuda-history|cuda-history-python]
 
 Obeys one command per line of stdin (`begin WORKLOAD`, `step`, `end`) and answers each with one line, so that the driver
 can make two processes take turns.
@@ -31,18 +31,19 @@ class Workload:
     allocations: int = 0  # per step and thread; 0 where it is not known without tracing
 
 
-def distilgpt2() -> Workload:
-    """Fine-tuning of all 82 million parameters."""
-    from transformers import AutoModelForCausalLM
+def minilm() -> Workload:
+    """Fine-tuning of a pretrained encoder's six layers. The embedding is frozen, to keep page faults out."""
+    from transformers import AutoModel
 
-    model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-    model.train()
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
-    tokens = torch.randint(50_000, (1, 32))
+    model = AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    model.train().embeddings.requires_grad_(False)
+    optimizer = torch.optim.AdamW(model.encoder.parameters(), lr=1e-5)
+    tokens = torch.randint(30_000, (2, 16))
 
     def step() -> None:
         optimizer.zero_grad()
-        model(tokens, labels=tokens).loss.backward()
+        first, second = model(tokens).last_hidden_state.mean(1)
+        torch.cosine_similarity(first, second, dim=0).backward()
         optimizer.step()
 
     return Workload(step)
@@ -86,7 +87,7 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "conv": lambda: Workload(bench.conv()[0]),
     "threads1": lambda: threads(1),
     "threads2": lambda: threads(2),
-    "distilgpt2": distilgpt2,
+    "minilm": minilm,
     "cuda": cuda,
 }
 
@@ -114,6 +115,10 @@ def main() -> None:
             workload = built[names[0]]
             if "torch-profiler" in sys.argv:
                 profiling.enter_context(torch.profiler.profile(profile_memory=True, with_stack=True))
+            elif "cuda-history" in sys.argv:
+                torch.cuda.memory._record_memory_history()
+            elif "cuda-history-python" in sys.argv:
+                torch.cuda.memory._record_memory_history(stacks="python")
             answer(allocations=workload.allocations)
         elif command == "step":
             start = time.perf_counter()

@@ -55,6 +55,9 @@ void NoteDroppedDetail(Report& report) {
   }
   if (spans_dropped) report.notes.emplace_back(problem::DroppedSpans{});
   if (total.dropped > 0) report.notes.emplace_back(total);
+  if (std::ranges::any_of(report.processes, &ProcessReport::has_packed_files)) {
+    report.notes.emplace_back(problem::PackedSteps{});
+  }
   if (!sites_exact) report.problems.emplace_back(problem::DroppedPeak{});
   for (const HostReport& host : report.hosts) {
     if (host.retired_workers > 0) report.notes.emplace_back(problem::RetiredWorkers{host.name, host.retired_workers});

@@ -128,8 +128,10 @@ void CallTree::OnAlloc(const Block& block) {
     }
   }
   if (block.is_tensor()) {
-    std::int64_t& peak = PeaksOf(block.device).back();
-    peak = std::max(peak, state_.level(block.device, format::Gauge::kTensors).live);
+    DevicePeaks& device = PeaksOf(block.device);
+    const std::int64_t live = state_.level(block.device, format::Gauge::kTensors).live;
+    device.peaks.back() = std::max(device.peaks.back(), live);
+    device.turn_peak = std::max(device.turn_peak, live);
   }
 }
 
@@ -173,6 +175,34 @@ void CallTree::OnPreamble(const Preamble& preamble) {
   if (state_.counts.step_marks > 0) nodes_[kMarks].last = std::max(nodes_[kMarks].last, preamble.gap->begin);
 }
 
+void CallTree::BeforeLastTurn() {
+  before_turn_ = nodes_;
+  seen_before_turn_ = seen_;
+  for (DevicePeaks& device : peaks_) {
+    device.turn_peak = device.before_turn = state_.level(device.device, format::Gauge::kTensors).live;
+  }
+}
+
+void CallTree::OnRepeats(const Repeats& repeats) {
+  for (std::size_t id = 0; id < before_turn_.size(); ++id) {
+    Node& node = nodes_[id];
+    const Node& before = before_turn_[id];
+    for (const auto count : {&Node::visits, &Node::allocations, &Node::bytes, &Node::backward_calls,
+                             &Node::repeated_backward_calls, &Node::saved_and_used, &Node::saved_and_dropped}) {
+      repeats.Multiply(node.*count, before.*count);
+    }
+    if (node.last != before.last) node.last += repeats.duration;
+  }
+  for (ContextId context = 0; context < seen_.size(); ++context) {
+    repeats.Multiply(seen_[context], seen_before_turn_.Get(context));
+  }
+  for (DevicePeaks& device : peaks_) {
+    // The level has grown by the same amount in each turn, and in the one that was played.
+    const std::int64_t grown = state_.level(device.device, format::Gauge::kTensors).live - device.before_turn;
+    device.peaks.back() = std::max(device.peaks.back(), device.turn_peak + repeats.Of(grown / (repeats.turns + 1)));
+  }
+}
+
 void CallTree::CountMissed() {
   for (Node& node : nodes_) node.missed_allocations = 0;
   for (ContextId context = 1; context < seen_.size(); ++context) {
@@ -182,11 +212,11 @@ void CallTree::CountMissed() {
   }
 }
 
-std::vector<std::int64_t>& CallTree::PeaksOf(int device) {
+CallTree::DevicePeaks& CallTree::PeaksOf(int device) {
   for (DevicePeaks& known : peaks_) {
-    if (known.device == device) return known.peaks;
+    if (known.device == device) return known;
   }
-  return peaks_.emplace_back(DevicePeaks{device, std::vector<std::int64_t>(timed_.size())}).peaks;
+  return peaks_.emplace_back(DevicePeaks{device, std::vector<std::int64_t>(timed_.size())});
 }
 
 void CallTree::TimeVisit(NodeId id, std::int64_t visit) {

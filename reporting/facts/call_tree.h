@@ -72,6 +72,9 @@ class CallTree final : public Observer {
   struct DevicePeaks {
     int device = format::kCpuDevice;
     std::vector<std::int64_t> peaks;
+    // Of the latest turn that may be multiplied.
+    std::int64_t before_turn = 0;
+    std::int64_t turn_peak = 0;
   };
 
   static constexpr std::size_t kMostTimedVisits = 1 << 18;
@@ -79,6 +82,8 @@ class CallTree final : public Observer {
   CallTree(const ProcessState& state, CodeRoles& roles, std::size_t most_timed = kMostTimedVisits);
 
   void OnPreamble(const Preamble& preamble) override;
+  void BeforeLastTurn() override;
+  void OnRepeats(const Repeats& repeats) override;
   void OnAlloc(const Block& block) override;
   void OnSaved(const Block& block) override;
   void OnFree(const Block& block) override {
@@ -90,6 +95,10 @@ class CallTree final : public Observer {
   void CountMissed();
 
   [[nodiscard]] const std::vector<Node>& nodes() const { return nodes_; }
+  // Since BeforeLastTurn.
+  [[nodiscard]] std::int64_t VisitsInTurn(NodeId id) const {
+    return nodes_[id].visits - (id < before_turn_.size() ? before_turn_[id].visits : 0);
+  }
   [[nodiscard]] const std::vector<TimedVisit>& timed_visits() const { return timed_; }
   [[nodiscard]] const std::vector<DevicePeaks>& peaks() const { return peaks_; }
   // When each parameter was first saved for backward.
@@ -107,7 +116,7 @@ class CallTree final : public Observer {
   [[nodiscard]] bool MayStartSteps(const Node& node) const;
   void TimeVisit(NodeId id, std::int64_t visit);
   void Thin();
-  std::vector<std::int64_t>& PeaksOf(int device);
+  DevicePeaks& PeaksOf(int device);
 
   const ProcessState& state_;
   CodeRoles& roles_;
@@ -115,6 +124,8 @@ class CallTree final : public Observer {
   std::vector<Node> nodes_;
   SideTable<NodeId> node_of_stack_;
   SideTable<std::int64_t> seen_;  // allocations by ContextId
+  std::vector<Node> before_turn_;
+  SideTable<std::int64_t> seen_before_turn_;
   std::vector<TimedVisit> timed_;
   std::vector<DevicePeaks> peaks_;
   std::vector<Nanos> first_uses_;

@@ -66,7 +66,8 @@ AllocatorSettings SettingsOf(const ProcessState& state) {
 
 void Cards::OnPreamble(const Preamble& preamble) {
   if (!preamble.replaces_blocks) return;
-  for (std::uint32_t device = 0; device < cards_.size(); ++device) cards_[device].used.reset();
+  for (std::uint32_t device = 0; preamble.gap != nullptr && device < cards_.size(); ++device)
+    cards_[device].used.reset();
   pools_.Recount();
 }
 

@@ -152,8 +152,17 @@ void Categorizer::Sample() {
   for (const int device : state_.Devices()) timeline_.Set(device, devices_[device + 1].live);
 }
 
+void Categorizer::OnRepeats(const Repeats& repeats) {
+  for (const Repeats::Leak& leak : repeats.leaks) {
+    const Block& group = state_.block(leak.group_index);
+    if (group.parameter()) CountParameters(group.size / group.count, group.count);
+    if (group.is_tensor()) Admit(group, LabelOf(state_.block(leak.index)));
+  }
+  Sample();
+}
+
 void Categorizer::OnPreamble(const Preamble& preamble) {
-  if (!preamble.replaces_blocks) return;
+  if (!preamble.replaces_blocks || preamble.after_repeats) return;
   labels_.Clear();
   largest_.Clear();
   gradients_ = {};

@@ -64,6 +64,7 @@ class Categorizer final : public Observer {
   [[nodiscard]] const CategoryTimeline& timeline() const { return timeline_; }
 
   void OnPreamble(const Preamble& preamble) override;
+  void OnRepeats(const Repeats& repeats) override;
   void OnAlloc(const Block& block) override;
   void OnFree(const Block& block) override;
   void OnSaved(const Block& block) override;

@@ -50,6 +50,17 @@ void ChosenMoment::OnPreamble(const Preamble& /*preamble*/) {
   if (std::exchange(at_next_preamble_, false)) found_ = reader_.state.now;
 }
 
+void ChosenMoment::LimitRepeats(RepeatLimit& limit) {
+  if (found_) {
+    // What becomes of the moment's blocks shows in the next few turns.
+    if (!std::exchange(has_seen_turns_after_, true)) limit.turns = 0;
+  } else if (!visits_wanted_) {
+    limit.until = std::min(limit.until, target_.time);
+  } else if (const std::int64_t per_turn = reader_.calls.VisitsInTurn(target_.loop); per_turn > 0) {
+    limit.turns = std::min(limit.turns, (*visits_wanted_ - reader_.calls.nodes()[target_.loop].visits - 1) / per_turn);
+  }
+}
+
 Snapshot ChosenMoment::TensorsOn(int device) const {
   return devices_[device + 1].At(instant(), device, format::Gauge::kTensors, reader_.state, reader_.categorizer);
 }

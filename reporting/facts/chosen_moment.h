@@ -26,6 +26,7 @@ class ChosenMoment final : public Observer {
 
   void BeforeBlocksReplaced() override;
   void OnPreamble(const Preamble& preamble) override;
+  void LimitRepeats(RepeatLimit& limit) override;
   void OnAlloc(const Block& /*block*/) override { Pass(reader_.state.now.tick - 1); }
   void OnFree(const Block& block) override;
   void OnBackwardBegin(ContextId /*context*/) override { Pass(reader_.state.now.tick); }
@@ -49,6 +50,7 @@ class ChosenMoment final : public Observer {
   std::optional<Instant> found_;
   bool exact_ = true;
   bool at_next_preamble_ = false;
+  bool has_seen_turns_after_ = false;
   std::vector<Lookback> devices_ = std::vector<Lookback>(format::kMaxCudaDevices + 1);
 };
 

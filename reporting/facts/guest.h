@@ -17,6 +17,7 @@ class Guest final : public Observer {
   if (guest_ != nullptr) guest_->call
   void BeforeBlocksReplaced() override { MEMTRACE_TO_GUEST(BeforeBlocksReplaced()); }
   void OnPreamble(const Preamble& preamble) override { MEMTRACE_TO_GUEST(OnPreamble(preamble)); }
+  void LimitRepeats(RepeatLimit& limit) override { MEMTRACE_TO_GUEST(LimitRepeats(limit)); }
   void OnAlloc(const Block& block) override { MEMTRACE_TO_GUEST(OnAlloc(block)); }
   void OnFree(const Block& block) override { MEMTRACE_TO_GUEST(OnFree(block)); }
   void OnBackwardBegin(ContextId context) override { MEMTRACE_TO_GUEST(OnBackwardBegin(context)); }

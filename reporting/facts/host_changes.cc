@@ -32,7 +32,7 @@ void HostChanges::OnPreamble(const Preamble& preamble) {
 
 void HostChanges::Push(const Block& block, std::int64_t bytes) {
   Type type = Type::kPrivate;
-  if (block.kind == format::Kind::kSharedCreated || block.kind == format::Kind::kSharedReceived) {
+  if (format::IsShared(block.kind)) {
     type = block.key != 0 && bytes != 0 ? Type::kShared : Type::kSharedInGroup;
   }
   // Filled in place: copying a temporary that was just written stalls the processor.

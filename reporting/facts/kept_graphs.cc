@@ -43,7 +43,7 @@ void KeptGraphs::Date(const Block& next) {
 }
 
 void KeptGraphs::OnBackwardBegin(ContextId context) {
-  if (first_backward_calls_.size() < kMaxBackwardCalls && state_.gaps.empty()) {
+  if (first_backward_calls_.size() < kMaxBackwardCalls && state_.gaps.empty() && state_.events_passed_over == 0) {
     first_backward_calls_.push_back(state_.now.time);
   }
   last_backward_call_ = state_.now.time;

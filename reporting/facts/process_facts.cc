@@ -170,6 +170,8 @@ ProcessReport ProcessFacts::Summarize() {
   FindEnding(seen.replay.trace(), state, process);
   if (process.unfinished() && state.last_context != 0) process.last_stack = sites.WholeStack(state.last_context);
   for (const Gap& gap : state.gaps) process.dropped_events = SaturatingAdd(process.dropped_events, gap.missed.events);
+  process.played_events = process.events - process.dropped_events - state.events_passed_over;
+  process.has_packed_files = state.has_packed_files;
   for (const int device : state.Devices()) process.devices.push_back(UsageOf(device));
   for (const Moments::OomMoment& moment : seen.moments.Ooms()) process.ooms.push_back(Describe(moment));
   if (!loops.empty()) process.steps = DescribeSteps(seen.calls, loops.front(), sites);

@@ -21,6 +21,16 @@ void Tally(SpanDevice& usage, const Block& block, std::int64_t sign) {
   usage.at_own_peak.Add(block, sign);
 }
 
+// Sees every span, so it lets no turn with one be passed over.
+class EverySpan final : public SpanTracker {
+ public:
+  using SpanTracker::SpanTracker;
+
+  void LimitRepeats(RepeatLimit& limit) override {
+    if (limit.has_regions) limit.turns = 0;
+  }
+};
+
 }  // namespace
 
 void PeakTally::Add(const Block& block, std::int64_t sign) {
@@ -144,7 +154,7 @@ absl::StatusOr<std::vector<SpanReport>> ListSpans(const Run& run, const ReportOp
       if (wanted(span.region)) spans.push_back(span);
     };
     ProcessState state;
-    SpanTracker tracker(state, keep);
+    EverySpan tracker(state, keep);
     MEMTRACE_RETURN_IF_ERROR(Replay(trace, state, tracker).ToEnd());
     for (const auto& [number, span] : tracker.open()) keep(span);
     Sites sites(state.info, state.definitions, options.own_code, options.with_source);

@@ -118,6 +118,12 @@ class Regions final : public SpanTracker {
  public:
   explicit Regions(const ProcessState& state) : SpanTracker(state, [this](const Span& span) { Add(span, by_name_); }) {}
 
+  void OnRepeats(const Repeats& repeats) override {
+    for (const auto& [name, count] : repeats.spans_unseen) {
+      if (!name.empty()) by_name_[name].count += count;
+    }
+  }
+
   // Spans that are still open count too. The highest own peak comes first.
   std::vector<RegionUsage> Highest(Sites& sites) const;
 

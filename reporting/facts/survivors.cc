@@ -85,7 +85,10 @@ std::uint32_t Survivors::AddPile(ContextId context) {
 void Survivors::OnPreamble(const Preamble& preamble) {
   if (closed_) return;
   std::vector<Nanos> oldest_before;
+  SideTable<std::int64_t> live_before;
+  SideTable<std::int64_t> outlived_gap;
   for (Pile& pile : piles_) {
+    live_before[oldest_before.size()] = pile.live;
     oldest_before.push_back(pile.oldest_at_preamble);
     pile.oldest_at_preamble = kNever;
     pile.live = pile.live_bytes = 0;
@@ -96,13 +99,22 @@ void Survivors::OnPreamble(const Preamble& preamble) {
     pile.live += block.count;
     pile.live_bytes += block.size;
     pile.oldest_at_preamble = std::min(pile.oldest_at_preamble, block.born.time);
-    if (preamble.gap != nullptr && block.born.time > preamble.gap->begin) ForgetTheDead(pile);
+    if (preamble.gap == nullptr) return;
+    if (block.born.time > preamble.gap->begin) {
+      ForgetTheDead(pile);
+    } else {
+      outlived_gap[pile_of_context_.Get(block.context)] += block.count;
+    }
   });
   // Ages in a preamble are rounded, so the same block's birth moves a little from one to the next.
   constexpr Nanos kRounding = 2'000;
   for (std::size_t i = 0; i < piles_.size(); ++i) {
     Pile& pile = piles_[i];
     NoteLevel(pile, state_.now.time);
+    // A pile that fell in a gap may have fallen as far as the blocks that outlived it.
+    if (preamble.gap != nullptr && pile.live < live_before.Get(i)) {
+      std::erase_if(pile.floors, [&](const Floor& floor) { return floor.live > outlived_gap.Get(i); });
+    }
     // The oldest block went unseen, but it lived at least until the preamble before.
     if (preamble.gap != nullptr && i < oldest_before.size() && oldest_before[i] != kNever &&
         oldest_before[i] + kRounding < pile.oldest_at_preamble) {

@@ -47,6 +47,7 @@ struct DroppedEvents {
 };
 struct DroppedPeak {};
 struct DroppedSpans {};
+struct PackedSteps {};
 struct RetiredWorkers {
   std::string host;
   std::int64_t workers = 0;
@@ -58,9 +59,9 @@ struct UnusedRule {
 
 }  // namespace problem
 
-using Problem =
-    std::variant<Quoted, problem::InProcesses, problem::UnreadableFile, problem::MissingRanks, problem::DroppedEvents,
-                 problem::DroppedPeak, problem::DroppedSpans, problem::RetiredWorkers, problem::UnusedRule>;
+using Problem = std::variant<Quoted, problem::InProcesses, problem::UnreadableFile, problem::MissingRanks,
+                             problem::DroppedEvents, problem::DroppedPeak, problem::DroppedSpans, problem::PackedSteps,
+                             problem::RetiredWorkers, problem::UnusedRule>;
 
 // Why the peak of a host's processes together is not exact.
 struct PeakCaveat {

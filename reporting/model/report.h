@@ -182,6 +182,8 @@ struct ProcessReport {
   Nanos end_time = 0;
   std::int64_t events = 0;
   std::int64_t dropped_events = 0;  // those among `events` whose detail is gone
+  std::int64_t played_events = 0;   // those that the replay went through one by one
+  bool has_packed_files = false;
   bool complete = true;
   bool whole_so_far = true;  // complete, but for the exit that it may not have reached
   std::vector<problem::InProcess> problems;

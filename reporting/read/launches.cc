@@ -49,7 +49,7 @@ Nanos EndOf(Launch& launch) {
   return *launch.end;
 }
 
-bool Repeats(const Launch& newer, const Launch& older) {
+bool RunsAgain(const Launch& newer, const Launch& older) {
   for (const ProcessTrace* a : newer.mains) {
     for (const ProcessTrace* b : older.mains) {
       const bool same_host = a->info.host == b->info.host;
@@ -74,7 +74,7 @@ void DropSupersededLaunches(const std::string& folder, Run& run) {
   std::set<LaunchKey> superseded;
   for (auto& [key, older] : launches) {
     for (const auto& [other_key, newer] : launches) {
-      if (newer.start > older.start && Repeats(newer, older) && EndOf(older) < newer.start) {
+      if (newer.start > older.start && RunsAgain(newer, older) && EndOf(older) < newer.start) {
         superseded.insert(key);
         break;
       }

@@ -125,6 +125,7 @@ class RowReader {
 
   bool Resume() { return rows_.Resume(); }
   JsonScanner& scanner() { return scanner_; }
+  [[nodiscard]] const JsonScanner& scanner() const { return scanner_; }
 
  private:
   bool Close();

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,11 +13,18 @@
 
 namespace memtrace {
 
+// How far a packed file's events had come when its header was read.
+struct PackedHead {
+  std::int64_t events = 0;
+  Nanos time = 0;  // after the file's own
+};
+
 struct TraceFileEntry {
   std::string path;
   std::int64_t index = 0;
   Nanos time = 0;          // of its preamble
   std::int64_t bytes = 0;  // on disk
+  std::optional<PackedHead> head{};
 };
 
 struct ProcessTrace {

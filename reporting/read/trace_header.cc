@@ -104,6 +104,7 @@ class HeaderParser {
     if (key == "process") {
       return has_process_ = Object([&](const std::string& name) { return ReadProcessMember(name); });
     }
+    if (key == "head") return ReadHead();
     if (key == "rows") return PassRows();
     if (key == "host") return Read(header_.retired.host);
     if (key == "launch") return Read(header_.command.launch);
@@ -216,10 +217,26 @@ class HeaderParser {
     return Read(number) && (into = number).has_value();
   }
 
+  // Keeps one number more than a pair has, to tell a longer array.
+  bool ReadPair(std::vector<std::int64_t>& parts) {
+    return Array([&] { return Read(parts.size() < 3 ? parts.emplace_back() : parts.back()); });
+  }
+
+  bool ReadHead() {
+    std::vector<std::int64_t> parts;
+    if (!ReadPair(parts)) return false;
+    if (parts.size() != 2 || parts[0] < 0 || parts[1] < 0 || parts[1] > kLargestNumber) {
+      NoteWrongType("[events, microseconds]");
+    } else {
+      header_.file.head = {parts[0], parts[1] * 1000};
+    }
+    return true;
+  }
+
   bool ReadTime(Nanos& into) {
     constexpr std::int64_t kBillion = 1'000'000'000;
     std::vector<std::int64_t> parts;
-    if (!Array([&] { return Read(parts.size() < 3 ? parts.emplace_back() : parts.back()); })) return false;
+    if (!ReadPair(parts)) return false;
     if (parts.size() != 2 || parts[0] < 0 || parts[0] > 4 * kBillion || parts[1] < 0 || parts[1] >= kBillion) {
       NoteWrongType("[seconds, nanoseconds]");
     } else {

@@ -3,8 +3,12 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <limits>
+#include <map>
 #include <span>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "format/description.h"
 #include "format/trace_format.h"
@@ -117,6 +121,48 @@ struct Preamble {
   bool replaces_blocks = false;
   const Gap* gap = nullptr;                        // null if nothing was missed
   std::span<const EarlierMemory> missed_memory{};  // samples from within the gap, oldest first
+  // No file begins: turns of a loop were passed over. Each block has kept its index, but has the present tick.
+  bool after_repeats = false;
+};
+
+// The turn of a loop that was just played came so many more times. The state already includes them.
+struct Repeats {
+  // Each turn left one more block like the one in `slot`. Those of all turns are one group.
+  struct Leak {
+    std::int64_t slot = 0;
+    std::int64_t group = 0;
+    std::uint32_t index = 0;
+    std::uint32_t group_index = 0;
+  };
+
+  // What all turns add, if one adds `amount`.
+  [[nodiscard]] std::int64_t Of(std::int64_t amount) const {
+    constexpr std::int64_t kMost = std::int64_t{1} << 61;
+    return std::clamp(amount, -kMost / turns, kMost / turns) * turns;
+  }
+  // `before` is what `count` was as the turn began.
+  void Multiply(std::int64_t& count, std::int64_t before) const {
+    count = std::min(count, std::int64_t{1} << 62) + Of(count - before);
+  }
+
+  std::int64_t turns = 0;
+  Nanos duration = 0;
+  std::vector<Leak> leaks{};
+  std::map<std::string, std::int64_t> spans_unseen{};  // by name: those whose end no observer will hear of
+  std::vector<EarlierMemory> memory{};
+
+  // The rest is for the player.
+  std::vector<std::int64_t> recent_slots{};  // of blocks that stand for their like in the last turns
+  std::vector<std::pair<std::int64_t, std::int64_t>> blocks_by_context{};
+  std::int64_t last_region_kept = 0;  // open spans with later numbers stand for their like too
+  std::int64_t regions_begun = 0;
+};
+
+// How far a replay may pass over turns. An observer that needs to see a moment lowers it.
+struct RepeatLimit {
+  std::int64_t turns = 0;
+  Nanos until = std::numeric_limits<Nanos>::max();
+  bool has_regions = false;  // whether spans begin in each turn
 };
 
 }  // namespace memtrace

@@ -22,6 +22,10 @@ void LiveBlocks::RemoveAll() {
   live_groups_ = 0;
 }
 
+void LiveBlocks::Reissue() {
+  for (Block& block : state_.blocks_) block.born.tick = state_.now.tick;
+}
+
 void LiveBlocks::AdoptTotals(int device, format::Gauge gauge, const Level& totals) {
   Name(device);
   Level& level = state_.device_at(device).levels[static_cast<std::size_t>(gauge)];

@@ -73,6 +73,8 @@ class LiveBlocks {
   Block RemoveFrom(Block& group, std::int64_t size);
   // Before the live blocks are loaded from a preamble.
   void RemoveAll();
+  // Gives every live block the present tick, as if it had just been loaded.
+  void Reissue();
 
   // What the writer counted, which covers the gaps.
   void AdoptTotals(int device, format::Gauge gauge, const Level& totals);

@@ -22,6 +22,12 @@ class Observer {
   // After each file's preamble, the first one too.
   virtual void OnPreamble(const Preamble& /*preamble*/) {}
 
+  // A long loop in a packed file is not played in full. One turn is, after BeforeLastTurn. Unless LimitRepeats forbids
+  // it, BeforeBlocksReplaced, OnRepeats and OnPreamble then stand for many more of the same.
+  virtual void BeforeLastTurn() {}
+  virtual void LimitRepeats(RepeatLimit& /*limit*/) {}
+  virtual void OnRepeats(const Repeats& /*repeats*/) {}
+
   virtual void OnAlloc(const Block& /*block*/) {}
   virtual void OnFree(const Block& /*block*/) {}
 
@@ -63,6 +69,9 @@ class Broadcast final : public Observer {
 #define MEMTRACE_TO_ALL(call) std::apply([&](auto&... part) { (part.call, ...); }, parts_)
   void BeforeBlocksReplaced() override { MEMTRACE_TO_ALL(BeforeBlocksReplaced()); }
   void OnPreamble(const Preamble& preamble) override { MEMTRACE_TO_ALL(OnPreamble(preamble)); }
+  void BeforeLastTurn() override { MEMTRACE_TO_ALL(BeforeLastTurn()); }
+  void LimitRepeats(RepeatLimit& limit) override { MEMTRACE_TO_ALL(LimitRepeats(limit)); }
+  void OnRepeats(const Repeats& repeats) override { MEMTRACE_TO_ALL(OnRepeats(repeats)); }
   void OnAlloc(const Block& block) override { MEMTRACE_TO_ALL(OnAlloc(block)); }
   void OnFree(const Block& block) override { MEMTRACE_TO_ALL(OnFree(block)); }
   void OnSaved(const Block& block) override { MEMTRACE_TO_ALL(OnSaved(block)); }

@@ -65,6 +65,10 @@ bool RowPlayer::Collect(const RawRow& raw, const format::RowLayout& layout) {
           {Before(row["age"]), std::clamp<std::int64_t>(row["own_tensors"], 0, kMaxBytes), SampleIn(row)});
       return true;
     }
+    case Row::kPacked:
+      // The totals before this row are as of the file's end, for readers that cannot unpack it.
+      preamble_.rows.clear();
+      return preamble_.packed = true;
     case Row::kPreambleEnd:
       return ApplyPreamble();
     default:
@@ -121,7 +125,10 @@ bool RowPlayer::ApplyPreamble() {
   state_.counts = preamble.counts;
   state_.open_regions = preamble.regions;
   in_preamble_ = false;
-  opened_any_ = in_step_ = true;
+  opened_any_ = true;
+  // A packed file does not give the slots of its blocks.
+  in_step_ = !preamble.packed;
+  state_.has_packed_files = state_.has_packed_files || preamble.packed;
   if (replace) {
     observer_.BeforeBlocksReplaced();
     ++state_.now.tick;

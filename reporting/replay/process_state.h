@@ -60,6 +60,8 @@ class ProcessState {
   std::vector<Look> looks;     // oldest first
   ContextId last_context = 0;  // of the latest tensor allocation or OOM
   bool lost_events = false;    // one of the problems says so
+  bool has_packed_files = false;
+  std::int64_t events_passed_over = 0;  // see Observer::OnRepeats
   bool shutting_down = false;
   std::optional<Exit> exit;
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "reporting/read/trace_header.h"
 #include "reporting/util/status.h"
 
 namespace memtrace {
@@ -30,7 +31,7 @@ absl::StatusOr<bool> Replay::Advance(std::int64_t rows) {
     MEMTRACE_RETURN_IF_ERROR(Open(*NextFile()));
   }
   bool more = true;
-  for (; rows > 0 && more; --rows) more = reader_->Next(row_) && (player_.Apply(row_) || RejectRow());
+  for (; rows > 0 && more; --rows) more = NextRow() && (player_.Apply(row_) || RejectRow());
   const std::int64_t offset = more ? reader_->scanner().file().stored_offset() : file_->bytes;
   if (progress_ != nullptr) progress_->Add(offset - std::exchange(reported_, offset));
   if (!more) MEMTRACE_RETURN_IF_ERROR(CloseFile());
@@ -47,7 +48,12 @@ absl::Status Replay::ToEnd() {
 
 void Replay::Follow(ProcessTrace trace) {
   trace_ = std::move(trace);
-  if (std::exchange(waiting_, false) && !reader_->Resume()) reader_.reset();
+  if (!std::exchange(waiting_, false)) return;
+  if (unpacker_) {
+    const absl::StatusOr<TraceHeader> header = ReadTraceHeader(file_->path);
+    unpacker_->Follow(header.ok() ? header->file.head.value_or(PackedHead{}) : PackedHead{});
+  }
+  if (!reader_->Resume()) reader_.reset();
 }
 
 void Replay::SkipToNewestFile() {
@@ -65,11 +71,15 @@ absl::Status Replay::Open(const TraceFileEntry& file) {
   if (!reader.ok()) return absl::IsNotFound(reader.status()) ? absl::OkStatus() : reader.status();
   reader_ = *std::move(reader);
   player_.BeginFile(file.index, file.time);
+  unpacker_.reset();
+  if (file.head) unpacker_.emplace(player_, state_, file.time, *file.head);
   return absl::OkStatus();
 }
 
 bool Replay::RejectRow() {
   rejected_ = true;
+  // An unpacker reads ahead, perhaps to the end of what was written.
+  if (unpacker_) reader_->Resume();
   return reader_->scanner().Fail(Fault::kMalformed, row_.has_type() ? absl::StrCat("a row of type ", row_.numbers[0],
                                                                                    " has a wrong or missing field")
                                                                     : "a row has no type");

@@ -10,6 +10,7 @@
 #include "reporting/replay/observer.h"
 #include "reporting/replay/process_state.h"
 #include "reporting/replay/row_player.h"
+#include "reporting/replay/unpacker.h"
 #include "reporting/util/progress.h"
 
 namespace memtrace {
@@ -37,6 +38,7 @@ class Replay {
   [[nodiscard]] const TraceFileEntry* NextFile() const;
   absl::Status Open(const TraceFileEntry& file);
   absl::Status CloseFile();
+  bool NextRow() { return unpacker_ ? unpacker_->Next(*reader_, row_) : reader_->Next(row_); }
   bool RejectRow();
 
   ProcessTrace trace_;
@@ -45,6 +47,7 @@ class Replay {
   RowPlayer player_;
   std::optional<TraceFileEntry> file_;  // the latest that was opened
   std::unique_ptr<RowReader> reader_;
+  std::optional<Unpacker> unpacker_;  // if that file is packed
   RawRow row_;
   std::int64_t reported_ = 0;
   bool rejected_ = false;  // a row of this file made no sense, so the rest of it is not read

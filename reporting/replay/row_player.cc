@@ -4,14 +4,6 @@
 
 namespace memtrace {
 
-inline bool RowPlayer::PassTime(std::int64_t dt) {
-  constexpr Nanos kLatestTime = Nanos{1} << 62;
-  if (dt < -clock_ || dt > kLatestTime - clock_) return false;
-  clock_ += dt;
-  state_.now.time = std::max(state_.now.time, clock_);
-  return true;
-}
-
 // These two are nearly all of a trace. Flattened, they make no call but the observer's.
 [[gnu::flatten, gnu::always_inline]] inline bool RowPlayer::Allocate(Fields<Row::kAlloc> row) {
   const ContextId context = definitions_.FindContext(row["context"]);

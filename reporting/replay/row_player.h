@@ -25,6 +25,18 @@ class RowPlayer {
   // False if the row makes no sense. The state stays sound, and the file's later rows must not be applied.
   bool Apply(const RawRow& row);
 
+  // For an Unpacker. See Observer::BeforeLastTurn.
+  void BeginLastTurn();
+  void LimitRepeats(RepeatLimit& limit) { observer_.LimitRepeats(limit); }
+  void Repeat(Repeats repeats);
+
+  template <format::Row kType>
+  static MemorySample SampleIn(Fields<kType> row) {
+    return {Measured(row["anon"]),        Measured(row["file"]),    Measured(row["shared"]),
+            Measured(row["rss_peak"]),    Measured(row["private"]), Measured(row["malloc_used"]),
+            Measured(row["malloc_free"]), Measured(row["limit"]),   Measured(row["own"])};
+  }
+
  private:
   using Row = format::Row;
 
@@ -40,14 +52,13 @@ class RowPlayer {
     std::vector<RawRow> ooms;
     std::vector<Region> regions;
     std::vector<EarlierMemory> memory;
+    bool packed = false;
+  };
+  struct BeforeTurn {
+    Counts counts;
+    std::map<int, std::array<Level, format::kGaugeCount>> levels{};  // by device
   };
 
-  template <Row kType>
-  static MemorySample SampleIn(Fields<kType> row) {
-    return {Measured(row["anon"]),        Measured(row["file"]),    Measured(row["shared"]),
-            Measured(row["rss_peak"]),    Measured(row["private"]), Measured(row["malloc_used"]),
-            Measured(row["malloc_free"]), Measured(row["limit"]),   Measured(row["own"])};
-  }
   // `occurred` counts this request's failures in the whole process, or is 0 for one that happens now.
   template <Row kType>
   bool OutOfMemory(Fields<kType> row, Nanos time, std::int64_t occurred) {
@@ -69,7 +80,13 @@ class RowPlayer {
   static std::int64_t OptionalBytes(std::optional<std::int64_t> field) {
     return std::clamp<std::int64_t>(field.value_or(0), 0, kMaxBytes);
   }
-  bool PassTime(std::int64_t dt);
+  bool PassTime(std::int64_t dt) {
+    constexpr Nanos kLatestTime = Nanos{1} << 62;
+    if (dt < -clock_ || dt > kLatestTime - clock_) return false;
+    clock_ += dt;
+    state_.now.time = std::max(state_.now.time, clock_);
+    return true;
+  }
   // The time that is `age` microseconds before now.
   [[nodiscard]] Nanos Before(std::int64_t age) const {
     return clock_ - std::clamp<Nanos>(age, 0, clock_ / 1000) * 1000;
@@ -96,6 +113,9 @@ class RowPlayer {
   bool LoadBlock(Fields<Row::kLive> row, const format::Description& description);
   bool LoadGroup(Fields<Row::kLiveGroup> row, const format::Description& description);
 
+  // In repeats.cc.
+  bool AddLeak(const Repeats& repeats, Repeats::Leak& leak);
+
   ProcessState& state_;
   Observer& observer_;
   LiveBlocks blocks_;
@@ -106,6 +126,7 @@ class RowPlayer {
   bool opened_any_ = false;
   bool in_step_ = false;  // whether the state is what the writer's was at the last row
   PendingPreamble preamble_;
+  BeforeTurn before_turn_;
   std::int64_t oom_ordinal_ = 0;
   std::map<std::pair<ContextId, std::int64_t>, std::int64_t> ooms_told_;  // by context and request
 };

@@ -56,6 +56,12 @@ std::string Words(const problem::DroppedSpans& /*spans*/) {
   return "The trace lacks some passes through the regions, so their counts and peaks are lower bounds.";
 }
 
+std::string Words(const problem::PackedSteps& /*steps*/) {
+  return "Near MEMTRACE_MAX_SIZE, steps that repeat earlier ones were counted and not written out. Their sizes and "
+         "lines "
+         "are exact, but their times are approximate, and their addresses on a card are not known.";
+}
+
 std::string Words(const problem::RetiredWorkers& retired) {
   return absl::StrCat("The traces of ", Counted(retired.workers, "finished worker"), " on ", retired.host,
                       " were removed to bound the disk used.");

@@ -25,7 +25,7 @@ struct Pile {
   std::uint32_t most_count;
   bool precedes_backward;
 
-  std::uint32_t rises;  // new highs that looked like growth
+  std::uint32_t rises;          // new highs that looked like growth
   std::uint64_t bytes_at_look;  // its high at the latest look, if it was growing by then
   Meter across_steps;
   Meter within_step;

@@ -149,7 +149,8 @@ void OpenTrace(Recorder& recorder, bool worker) {
   recorder.Start({.stem = Path::Of(identity.run_folder(), '/', identity.Id()).view(),
                   .prepare = PrepareTrace,
                   .worker = worker,
-                  .max_size = CurrentSettings().max_size});
+                  .max_size = CurrentSettings().max_size,
+                  .pack = CurrentSettings().pack});
   NoteWhatCannotBeSeen(recorder);
 }
 
@@ -219,6 +220,7 @@ void SampleMemory(const Section& section, Sampling sampling) {
   Progress& progress = tracer->progress;
   Recorder& recorder = section.recorder();
   if (progress.sampling || !recorder.output().is_open()) return;
+  if (sampling != Sampling::kWhatIsDue) recorder.StopPacking();
   progress.sampling = true;
   progress.next_sample = std::numeric_limits<std::uint64_t>::max();
   MemorySample sample;
@@ -241,7 +243,7 @@ void NoteShutdownSlow(const Section& section) {
   if (!section.recorder().started() || std::exchange(tracer->progress.shutdown_is_recorded, true)) return;
   SampleMemory(section, Sampling::kEverything);
   NoteThreadCount(section);
-  section.recorder().Event<format::Row::kShutdown>(section.thread());
+  section.recorder().Shutdown(section.thread());
 }
 
 void FinishTrace(int status, format::ExitWay way) {

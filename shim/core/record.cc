@@ -190,6 +190,7 @@ void RecordOom(const Oom& reported) {
       CurrentContext(section, {.device = oom.device, .native = NativeNeed::kAlways}), oom.placement);
   oom.tensor = DescribeNewBlock(section, context, oom.device);
   StartTrace(section, context);
+  recorder.StopPacking();
   SampleMemory(section, Sampling::kWhatIsDue);
   recorder.OutOfMemory(section.thread(), context, oom);
   NoteOom(section);
@@ -217,8 +218,7 @@ void RecordProblem(format::Severity severity, std::string_view sentence) {
 void RecordDeviceMemory(int device, std::uint64_t used, std::uint64_t capacity, const format::Unmapped& unmapped) {
   const Section section;
   if (!section || !IsDevice(device)) return;
-  section.recorder().Event<Row::kDeviceMemory>(section.thread(), device, used, capacity, unmapped.bytes,
-                                               unmapped.tensor_bytes);
+  section.recorder().DeviceMemory(section.thread(), device, used, capacity, unmapped);
 }
 
 std::optional<BlockInfo> FindBlock(Gauge gauge, const void* address) {

@@ -29,12 +29,13 @@ class NodeRing {
     std::uint32_t tag;
     Id context;
     Id layer;
+    std::uint32_t position;
     std::uint64_t time;
   };
 
-  void Add(NodeName name, Id context, Id layer, std::uint64_t time) {
+  void Add(NodeName name, Id context, Id layer, Moment now) {
     if (entries_.empty() && !entries_.Resize(kSize)) return;
-    entries_[Place(name) % kSize] = {Tag(name), context, layer, time};
+    entries_[Place(name) % kSize] = {Tag(name), context, layer, now.position, now.time};
   }
 
   const Entry* Find(NodeName name) const {
@@ -99,8 +100,7 @@ RunningNode DescribeNode(const void* task, const void* type, NodeName name, Id l
   const Id context = CurrentContext(section, {});
   graph.carry_before = 0;
   if (context == 0 || (context >= graphs->visits.size() && !graphs->visits.Resize(context + 1))) return;
-  graphs->nodes.Add({graph.torch_thread, sequence}, context, CurrentLayer(section, context),
-                    section.recorder().last_time());
+  graphs->nodes.Add({graph.torch_thread, sequence}, context, CurrentLayer(section, context), section.recorder().now());
   Visits& visits = graphs->visits[context];
   if (visits.thread != graph.torch_thread) visits = {graph.torch_thread, 0, 0};
   if (context != graph.last_context) visits.end_of_previous = visits.end_of_latest;
@@ -117,7 +117,7 @@ void graph_internal::RecordCarry(NodeName input) {
   if (CurrentContext(section, {}) != graph.last_context) return;
   graph.carry_before = 0;
   if (const NodeRing::Entry* node = graphs->nodes.Find(input)) {
-    section.recorder().Carry(section.thread(), graph.last_context, node->time);
+    section.recorder().Carry(section.thread(), graph.last_context, {node->time, node->position});
   }
 }
 
@@ -182,7 +182,7 @@ BackwardCall::~BackwardCall() {
   if (!section) return;
   RunningTask* entry = std::ranges::find(graphs->tasks, graph.own_task, &RunningTask::task);
   if (entry != graphs->tasks.end()) graphs->tasks.Erase(entry);
-  section.recorder().Event<format::Row::kBackwardEnd>(section.thread());
+  section.recorder().EndBackward(section.thread());
 }
 
 }  // namespace memtrace::shim

@@ -124,6 +124,7 @@ class Catalog {
   // They are few, so each file starts with all of them.
   void DefineOperators(Output& output) const;
   void CountBlock(Id context) { ++contexts_[context - 1].value.blocks; }
+  std::uint64_t BlocksOf(Id context) const { return contexts_[context - 1].value.blocks; }
   // A number that the caller keeps with each context. It starts at 0.
   std::uint32_t& StampOf(Id context) { return contexts_[context - 1].value.stamp; }
   void BeginFile() { ++file_; }

@@ -1,8 +1,11 @@
 #include "shim/trace/encode.h"
 
+#include <emmintrin.h>
+
 #include <algorithm>
 #include <array>
 
+#include "format/trace_format.h"
 #include "shim/base/text.h"
 
 namespace memtrace::shim {
@@ -71,6 +74,27 @@ constexpr std::uint64_t SpreadDigits(std::uint64_t value) {
   }
   description.shape.ForEachSize(append);
   return out;
+}
+
+[[gnu::hot]] void StoreCounter(char* out, std::uint64_t value) {
+  const auto without_zeros_in_front = [](std::uint64_t digits) {
+    const int unused_bits = std::countr_zero(digits | (std::uint64_t{1} << 56)) & 56;
+    return digits | (std::uint64_t{0x1010101010101010} << unused_bits) | kEightSpaces;
+  };
+  std::uint64_t first = kEightSpaces;
+  std::uint64_t second = 0;
+  if (value < 100'000'000) {
+    second = without_zeros_in_front(SpreadDigits(value));
+  } else {
+    value = std::min(value, format::kLargestInteger);
+    first = without_zeros_in_front(SpreadDigits(value / 100'000'000));
+    second = SpreadDigits(value % 100'000'000) | 0x3030303030303030;
+  }
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  // NOLINTNEXTLINE(portability-simd-intrinsics): two stores could be parted by a kill
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(out),
+                   _mm_set_epi64x(static_cast<std::int64_t>(second), static_cast<std::int64_t>(first)));
+  std::atomic_signal_fence(std::memory_order_seq_cst);
 }
 
 char* Encode(char* out, std::string_view text) {

@@ -45,6 +45,11 @@ template <typename Enum>
 requires std::is_enum_v<Enum>
 char* Encode(char* out, Enum value) { return EncodeUnsigned(out, static_cast<std::uint64_t>(value)); }
 
+// A number that is changed in place takes this many characters, with spaces in front.
+inline constexpr std::size_t kCounterWidth = 16;
+// Replaces such a number in a single instruction.
+void StoreCounter(char* out, std::uint64_t value);
+
 // The string is closed at every instant. A byte that is not valid UTF-8 becomes the four characters \xNN.
 char* Encode(char* out, std::string_view text);
 

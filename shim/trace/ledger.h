@@ -26,7 +26,9 @@ struct Block {
   std::uint32_t context;
   std::uint32_t thread;
   std::uint32_t saved_at;
-  std::uint32_t group;  // in the newest preamble; 0 if it is listed there or came later
+  // Its group in the newest preamble, or 0 if it is listed there or came later. A block that was made in the packed
+  // file that is being written has the count of its context's earlier blocks here instead.
+  std::uint32_t group;
   format::Kind kind;
   std::int8_t device;
   std::uint8_t marks;
@@ -92,6 +94,7 @@ class Ledger {
 
   std::uint32_t SlotOf(const Block& block) const { return static_cast<std::uint32_t>(&block - blocks_.begin()); }
   std::size_t count() const { return count_; }
+  std::size_t slots() const { return blocks_.size(); }
 
   Totals& TotalsOf(int device, format::Gauge gauge) {
     return totals_[DeviceIndex(device)][static_cast<std::size_t>(gauge)];

@@ -74,8 +74,26 @@ void Output::Open(const Path& path, std::string_view header, WriteMode mode) {
   if (mode == WriteMode::kMapped) limit_ = cursor_;
 }
 
+void Output::KeepHeader(PageVector<char> header, std::size_t changing_from) {
+  header_copy_ = std::move(header);
+  header_ = header_copy_.begin();
+  changing_from_ = changing_from;
+  if (mode_ != WriteMode::kMapped) return;
+  const File file(path_.c_str(), O_RDWR);
+  const long mapping =
+      syscall(SYS_mmap, nullptr, header_copy_.size(), PROT_READ | PROT_WRITE, MAP_SHARED, file.descriptor(), 0);
+  if (mapping != -1) header_ = reinterpret_cast<char*>(mapping);
+}
+
+void Output::UnmapHeader() {
+  if (header_ == header_copy_.begin()) return;
+  std::copy_n(header_, header_copy_.size(), header_copy_.begin());
+  syscall(SYS_munmap, std::exchange(header_, header_copy_.begin()), header_copy_.size());
+}
+
 void Output::SetBudget(std::uint64_t size) {
   budget_ = size;
+  full_ = full_ && size <= this->size();
   const std::uint64_t room = size - std::min(size, this->size());
   if (room < static_cast<std::uint64_t>(limit_ - cursor_)) limit_ = cursor_ + room;
 }
@@ -89,7 +107,7 @@ void Output::MakeRoom(std::size_t bytes) {
     UseBuffer(0);
     return;
   }
-  full_ = size() + bytes >= budget_;
+  full_ = full_ || size() + bytes >= budget_;
   if (!full_) SetBudget(budget_);
 }
 
@@ -106,6 +124,7 @@ bool Output::MoveWindow(std::size_t bytes) {
   Unmap();
   if (mapping == -1) {  // as when the program has used up its address space
     mode_ = WriteMode::kBuffered;
+    UnmapHeader();
     UseBuffer(position);
     return true;
   }
@@ -148,6 +167,11 @@ bool Output::WriteBuffer() {
 
 void Output::Flush() {
   if (open_ && mode_ == WriteMode::kBuffered && cursor_ != window_) MakeRoom(0);
+  if (!open_ || changing_from_ == 0 || header_ != header_copy_.begin()) return;
+  const KeepErrno keep;
+  const std::string_view changing(header_ + changing_from_, header_copy_.size() - changing_from_);
+  const File file(path_.c_str(), O_WRONLY);
+  if (file) std::ignore = file.WriteAt(changing_from_, changing);
 }
 
 void Output::Close() {
@@ -161,6 +185,8 @@ void Output::Close() {
 
 void Output::LetGo() {
   Unmap();
+  UnmapHeader();
+  changing_from_ = 0;
   UseBuffer(0);
   open_ = false;
   full_ = false;

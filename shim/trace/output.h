@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "format/rows.h"
+#include "shim/base/pages.h"
 #include "shim/base/system.h"
 #include "shim/base/text.h"
 #include "shim/trace/encode.h"
@@ -55,6 +56,13 @@ class Output {
   // caller should open the next file.
   void SetBudget(std::uint64_t size);
   bool full() const { return full_; }
+  void MarkFull() { full_ = true; }
+
+  // Lets the end of the open file's header be changed in place. A change is as safe from a kill as a row is, and never
+  // reaches the file before the rows that were written earlier.
+  void KeepHeader(PageVector<char> header, std::size_t changing_from);
+  // After KeepHeader it is always writable, even once the file has failed.
+  char* header() { return header_; }
 
   void Flush();
   void Close();
@@ -97,6 +105,7 @@ class Output {
   bool WriteBuffer();
   void UseBuffer(std::uint64_t offset);
   void Unmap();
+  void UnmapHeader();
 
   char* cursor_ = nullptr;
   char* limit_ = nullptr;
@@ -106,6 +115,9 @@ class Output {
   int error_ = 0;
   char* window_ = nullptr;  // the mapping, or `buffer_`
   std::size_t mapped_bytes_ = 0;
+  char* header_ = nullptr;  // a mapping, or `header_copy_`
+  PageVector<char> header_copy_;
+  std::size_t changing_from_ = 0;  // 0 if the open file's header is not kept
   std::uint64_t window_offset_ = 0;
   std::uint64_t file_size_ = 0;
   std::uint64_t budget_ = 0;

@@ -22,8 +22,11 @@ constexpr std::uint64_t kBytesPerListedBlock = 64;
 constexpr std::uint64_t kMostBytesPerRow = 256;  // of those without text
 // Past this many groups, blocks that differ only in their descriptions are summed too.
 constexpr std::size_t kMostDescribedGroups = 4096;
-// An event that starts under a file's budget can end over it, with its definitions.
-constexpr std::uint64_t kOvershoot = 64 << 10;
+
+// A reader passes over steps that repeat in a fixed order, and goes through all others one event at a time. Packed
+// files are kept for so many such events, which take it about 20 seconds at the default cap.
+constexpr std::uint64_t MostWork(std::uint64_t max_size) { return std::max(max_size, std::uint64_t{1} << 28); }
+constexpr std::uint64_t kPackedFilesForMostWork = 4;
 
 // The header up to the role's value. That value has a fixed place and width, so that SetWorker can overwrite it.
 Text<128> HeaderStart() {
@@ -73,8 +76,20 @@ void Recorder::ApplyRole() {
   });
 }
 
-void Recorder::OpenNextFile() {
+// The file with each device's peak is kept whole, so with many devices each file must be smaller.
+std::uint64_t Recorder::BodyBytes() const {
+  std::uint64_t devices = 0;
+  ledger_.ForEachGauge([&devices](int, Gauge gauge, const Totals&) { devices += gauge == Gauge::kTensors ? 1 : 0; });
+  return max_size_ / (series_.empty() ? kFirstFileShare : std::max(kFileShare, devices * 4));
+}
+
+std::uint64_t Recorder::MostBytesOfNextFile() const {
+  return std::min(max_size_ / kPreambleShare, MostPreambleBytes()) + BodyBytes() + kOvershoot;
+}
+
+void Recorder::OpenNextFile(bool may_pack) {
   const KeepErrno keep;
+  EndPackedFile();
   if (series_.empty()) {
     if (!MakeFolders(series_.Folder().view())) {
       output_.Fail(series_.Folder().view(), errno);
@@ -83,23 +98,23 @@ void Recorder::OpenNextFile() {
     process_.Clear();
     mode_ = prepare_(process_);
   }
-  // The file with each device's peak is kept whole, so with many devices each file must be smaller.
-  std::uint64_t devices = 0;
-  ledger_.ForEachGauge([&devices](int, Gauge gauge, const Totals&) { devices += gauge == Gauge::kTensors ? 1 : 0; });
   const std::uint32_t index = series_.next_index();
-  const std::uint64_t body = max_size_ / (series_.empty() ? kFirstFileShare : std::max(kFileShare, devices * 4));
-  const std::uint64_t preamble = max_size_ / kPreambleShare;
-  if (!series_.empty()) MakeRoomFor(std::min(preamble, MostPreambleBytes()) + body + kOvershoot);
+  const std::uint64_t body = BodyBytes();
+  if (!series_.empty()) MakeRoomFor(MostBytesOfNextFile());
+  const bool pack = may_pack && ShouldPack();
 
   const std::uint64_t time = clock_.Now();
   if (series_.empty()) first_time_ = time;
   PageVector<char> header;
   const auto start = Text<128>::Of(HeaderStart(), RoleText(series_.worker()), ',');
-  const auto end = Text<256>::Of("},\n\"index\":", index, ",\"time\":[", time / kSecond, ',', time % kSecond,
-                                 "],\"rows\":[\n[", static_cast<int>(Row::kCounts), ',', counts_.events, ',',
+  const auto middle = Text<128>::Of("},\n\"index\":", index, ",\"time\":[", time / kSecond, ',', time % kSecond, "],");
+  const auto end = Text<256>::Of("\"rows\":[\n[", static_cast<int>(Row::kCounts), ',', counts_.events, ',',
                                  counts_.backward_calls, ',', counts_.step_marks, ',', counts_.ooms, "]\n");
   const Path path = series_.PathOf(index);
-  if (!header.Append(start.view()) || !header.Append(process_) || !header.Append(end.view())) {
+  Counters counters;
+  if (!header.Append(start.view()) || !header.Append(process_) || !header.Append(middle.view()) ||
+      (pack && !counters.AppendHead(header)) || !header.Append(end.view()) ||
+      (pack && !counters.AppendTotals(ledger_, header))) {
     return output_.Fail(path.view(), ENOMEM);
   }
   output_.Open(path, {header.begin(), header.size()}, mode_);
@@ -107,14 +122,18 @@ void Recorder::OpenNextFile() {
   if (!output_.is_open()) return;
   catalog_.BeginFile();
   thread_ = 0;
-  WritePreamble(preamble);
+  if (pack) output_.Write<Row::kPacked>(ledger_.slots(), region_count_);
+  WritePreamble(max_size_ / kPreambleShare);
   output_.Flush();
   if (!output_.is_open()) return;
   if (!series_.Add(time, output_.size())) return output_.Fail(path.view(), ENOMEM);
   output_.SetBudget(output_.size() + body);
+  if (!pack) return;
+  output_.KeepHeader(std::move(header), counters.head());
+  packer_.Begin(time, std::move(counters), MostWork(max_size_) / kPackedFilesForMostWork);
 }
 
-void Recorder::MakeRoomFor(std::uint64_t size) {
+PageVector<std::uint64_t> Recorder::KeyTimes() const {
   PageVector<std::uint64_t> key_times;
   const auto add_peaks = [&](auto wanted) {
     ledger_.ForEachGauge([&](int, Gauge gauge, const Totals& totals) {
@@ -129,8 +148,12 @@ void Recorder::MakeRoomFor(std::uint64_t size) {
   }
   key_times.Push(first_time_);
   add_peaks([](Gauge gauge) { return gauge > Gauge::kOwnTensors; });
+  return key_times;
+}
+
+void Recorder::MakeRoomFor(std::uint64_t size) {
   if (output_.is_open()) series_.SetNewestSize(output_.size() + (2 * kPageSize));
-  series_.Shrink(max_size_ - size, max_size_ / kOldPreamblesShare, key_times);
+  series_.Shrink({max_size_ - size, max_size_ / kOldPreamblesShare, MostWork(max_size_)}, KeyTimes());
 }
 
 std::uint64_t Recorder::MostPreambleBytes() const {

@@ -7,14 +7,13 @@
 namespace memtrace::shim {
 namespace {
 
+using format::IsShared;
 using format::Row;
 
 constexpr std::size_t kMostNotes = 128;
 constexpr std::size_t kMostDistinctOoms = 256;
 constexpr std::size_t kMostOpenRegions = 1024;
 constexpr std::string_view kNoMemory = "memtrace ran out of memory for its own tables, so some blocks are missing.";
-
-constexpr bool IsShared(Kind kind) { return kind == Kind::kSharedCreated || kind == Kind::kSharedReceived; }
 
 }  // namespace
 
@@ -24,10 +23,13 @@ void Recorder::Start(const Destination& destination) {
   prepare_ = destination.prepare;
   worker_ = destination.worker;
   max_size_ = destination.max_size;
+  plan_ = {.allowed = destination.pack};
   OnOwnStack([this] { OpenNextFile(); });
 }
 
 void Recorder::Finish(std::uint32_t thread, int status, format::ExitWay way) {
+  plan_.allowed = false;
+  StopPacking();
   // Closing can be the first thing to fail, as when the folder was emptied. Then the exit goes into a new file.
   for (int attempt = 0; attempt < 2 && (attempt == 0 || output_.error() != 0); ++attempt) {
     Resume();
@@ -43,6 +45,7 @@ void Recorder::Finish(std::uint32_t thread, int status, format::ExitWay way) {
 
 void Recorder::ForgetParent() {
   output_.Forget();
+  packer_ = {};
   started_ = finished_ = false;
   outage_ = {};
   counts_ = {};
@@ -67,12 +70,16 @@ void Recorder::FlushIfStale() {
 
 void Recorder::AdvanceSlow(std::uint32_t thread, const BlockInfo* coming) {
   if (output_.error() != 0) {
+    if (packer_.active()) OnOwnStack([this] { EndPackedFile(); });
     if (IsRetryDue(coming)) Resume();
   } else if (output_.full()) {
-    OnOwnStack([this] { OpenNextFile(); });
+    OnOwnStack([this] {
+      if (!ExtendPackedFile()) OpenNextFile();
+    });
   }
-  if (thread != thread_) output_.Write<Row::kThread>(thread);
-  thread_ = thread;
+  if (std::exchange(thread_, thread) == thread) return;
+  if (packer_.active()) return Pack({.type = Row::kThread, .a = thread});
+  output_.Write<Row::kThread>(thread);
 }
 
 [[gnu::hot]] void Recorder::Alloc(std::uint32_t thread, Id context, const BlockInfo& info, std::uint64_t identity,
@@ -82,19 +89,19 @@ void Recorder::AdvanceSlow(std::uint32_t thread, const BlockInfo* coming) {
     Free(thread, *stale);
   }
   const std::uint64_t dt = Advance(thread, &info);
-  const Block* block = context == 0 ? nullptr
-                                    : ledger_.Add({.address = info.address,
-                                                   .size = info.size,
-                                                   .birth = clock_.last(),
-                                                   .next = 0,
-                                                   .context = context,
-                                                   .thread = thread,
-                                                   .saved_at = 0,
-                                                   .group = 0,
-                                                   .kind = info.kind,
-                                                   .device = static_cast<std::int8_t>(info.device),
-                                                   .marks = 0,
-                                                   .description = description});
+  Block* block = context == 0 ? nullptr
+                              : ledger_.Add({.address = info.address,
+                                             .size = info.size,
+                                             .birth = clock_.last(),
+                                             .next = 0,
+                                             .context = context,
+                                             .thread = thread,
+                                             .saved_at = 0,
+                                             .group = 0,
+                                             .kind = info.kind,
+                                             .device = static_cast<std::int8_t>(info.device),
+                                             .marks = 0,
+                                             .description = description});
   if (block == nullptr) [[unlikely]] {
     AddProblem(format::Severity::kLost, kNoMemory);
     return;
@@ -103,19 +110,23 @@ void Recorder::AdvanceSlow(std::uint32_t thread, const BlockInfo* coming) {
   catalog_.Define(context, output_);
   catalog_.CountBlock(context);
   catalog_.DefineLayer(description.layer, output_);
-  if (info.kind == Kind::kOwned && info.device == format::kCpuDevice) [[likely]] {
+  if (info.kind != Kind::kOwned) [[unlikely]] {
+    if (IsShared(info.kind)) identities_.Insert(info.address, identity);
+    if (info.kind == Kind::kMapped) mapped_blocks_.Push(info.address);
+  }
+  if (packer_.active()) {
+    PackAlloc(*block);
+  } else if (info.kind == Kind::kOwned && info.device == format::kCpuDevice) {
     output_.Write<Row::kAlloc>(dt, ledger_.SlotOf(*block), info.size, context, Zero{}, description);
   } else {
-    WriteOtherAlloc(dt, *block, identity);
+    WriteOtherAlloc(dt, *block);
   }
   if (!regions_.empty() && format::IsOwnTensor(info.kind)) [[unlikely]] {
     for (Region& region : regions_) region.OnAlloc(*block, ledger_.TotalsOf(info.device, Gauge::kOwnTensors).live);
   }
 }
 
-[[gnu::noinline]] void Recorder::WriteOtherAlloc(std::uint64_t dt, const Block& block, std::uint64_t identity) {
-  if (IsShared(block.kind)) identities_.Insert(block.address, identity);
-  if (block.kind == Kind::kMapped) mapped_blocks_.Push(block.address);
+[[gnu::noinline]] void Recorder::WriteOtherAlloc(std::uint64_t dt, const Block& block) {
   if (const std::uint64_t key = KeyOf(block); block.description != Description{}) {
     output_.Write<Row::kAlloc>(dt, ledger_.SlotOf(block), block.size, block.context, key, block.description);
   } else if (key != 0) {
@@ -128,7 +139,9 @@ void Recorder::AdvanceSlow(std::uint32_t thread, const BlockInfo* coming) {
 [[gnu::hot]] void Recorder::Free(std::uint32_t thread, Block& block) {
   const std::uint64_t dt = Advance(thread);
   ++counts_.events;
-  if (block.group == 0) [[likely]] {
+  if (packer_.active()) {
+    PackFree(block);
+  } else if (block.group == 0) [[likely]] {
     output_.Write<Row::kFree>(dt, ledger_.SlotOf(block));
   } else {
     output_.Write<Row::kFreeFromGroup>(dt, ledger_.SlotOf(block), block.size, block.group);
@@ -172,15 +185,17 @@ void Recorder::ForgetExtras(const Block& block) {
   block.marks |= format::kMarkSaved;
   block.saved_at = context;
   catalog_.Define(context, output_);
-  output_.Write<Row::kSaved>(ledger_.SlotOf(block), context);
+  if (!packer_.active()) return output_.Write<Row::kSaved>(ledger_.SlotOf(block), context);
+  Form form = FormAbout(Row::kSaved, block);
+  form.c = context;
+  Pack(form);
 }
 
 void Recorder::MarkParameter(std::uintptr_t address, std::uint64_t size) {
   if (Block* block = FindStorage(address); block != nullptr && block->kind != Kind::kMapped) {
     if ((block->marks & format::kMarkParameter) != 0) return;
     block->marks |= format::kMarkParameter;
-    output_.Write<Row::kParameter>(ledger_.SlotOf(*block), 0, block->size);
-    return;
+    return WriteParameter(*block, 0, block->size);
   }
   if (mapped_parameter_addresses_.Find(address) != nullptr) return;
   for (const std::uintptr_t start : mapped_blocks_) {
@@ -189,9 +204,16 @@ void Recorder::MarkParameter(std::uintptr_t address, std::uint64_t size) {
     const MappedParameter parameter{start, address - start, std::min(size, block.size - (address - start))};
     if (!mapped_parameters_.Push(parameter)) return;
     mapped_parameter_addresses_.Insert(address, mapped_parameters_.size() - 1);
-    output_.Write<Row::kParameter>(ledger_.SlotOf(block), parameter.offset, parameter.size);
-    return;
+    return WriteParameter(block, parameter.offset, parameter.size);
   }
+}
+
+void Recorder::WriteParameter(const Block& block, std::uint64_t offset, std::uint64_t size) {
+  if (!packer_.active()) return output_.Write<Row::kParameter>(ledger_.SlotOf(block), offset, size);
+  Form form = FormAbout(Row::kParameter, block);
+  form.c = offset;
+  form.d = size;
+  Pack(form);
 }
 
 bool Recorder::IsParameter(std::uintptr_t address) {
@@ -206,7 +228,11 @@ void Recorder::Describe(Block& block, const Description& description) {
 
 void Recorder::WriteDescribed(const Block& block, std::uint64_t offset, const Description& description) {
   catalog_.DefineLayer(description.layer, output_);
-  output_.Write<Row::kDescribed>(ledger_.SlotOf(block), offset, description);
+  if (!packer_.active()) return output_.Write<Row::kDescribed>(ledger_.SlotOf(block), offset, description);
+  Form form = FormAbout(Row::kDescribed, block);
+  form.c = offset;
+  form.description = description;
+  Pack(form);
 }
 
 Recorder::MappedParameter* Recorder::FindMappedParameter(std::uintptr_t address) {
@@ -231,17 +257,38 @@ void Recorder::DescribeAt(std::uintptr_t address, const Description& description
   WriteDescribed(*ledger_.Find(Gauge::kBorrowed, parameter->block), parameter->offset, description);
 }
 
-void Recorder::Carry(std::uint32_t thread, Id context, std::uint64_t node_time) {
+void Recorder::Carry(std::uint32_t thread, Id context, Moment node_made) {
   AdvanceSlow(thread);
   catalog_.Define(context, output_);
-  output_.Write<Row::kCarry>(context, AgeOf(node_time));
+  if (packer_.active()) return PackCarry(context, node_made);
+  output_.Write<Row::kCarry>(context, AgeOf(node_made.time));
 }
 
 void Recorder::BeginBackward(std::uint32_t thread, Id context, bool nested) {
   const std::uint64_t dt = Advance(thread);
   if (context != 0) catalog_.Define(context, output_);
-  output_.Write<Row::kBackwardBegin>(dt, context);
   counts_.backward_calls += nested ? 0 : 1;
+  if (packer_.active()) return Pack({.type = Row::kBackwardBegin, .a = context});
+  output_.Write<Row::kBackwardBegin>(dt, context);
+}
+
+void Recorder::EndBackward(std::uint32_t thread) { BareEvent<Row::kBackwardEnd>(thread); }
+
+void Recorder::DeviceMemory(std::uint32_t thread, int device, std::uint64_t used, std::uint64_t capacity,
+                            const format::Unmapped& unmapped) {
+  const std::uint64_t dt = Advance(thread);
+  if (packer_.active()) {
+    packer_.Write<Row::kPackedDeviceMemory>(clock_.last(), output_, device, used, capacity, unmapped.bytes,
+                                            unmapped.tensor_bytes);
+  } else {
+    output_.Write<Row::kDeviceMemory>(dt, device, used, capacity, unmapped.bytes, unmapped.tensor_bytes);
+  }
+}
+
+void Recorder::Shutdown(std::uint32_t thread) {
+  plan_.allowed = false;
+  StopPacking();
+  BareEvent<Row::kShutdown>(thread);
 }
 
 void Recorder::OutOfMemory(std::uint32_t thread, Id context, const Oom& oom) {
@@ -250,6 +297,7 @@ void Recorder::OutOfMemory(std::uint32_t thread, Id context, const Oom& oom) {
     return;
   }
   Resume();
+  StopPacking();
   const std::uint64_t dt = Advance(thread);
   const std::uint64_t live = ledger_.TotalsOf(oom.device, Gauge::kTensors).live;
   catalog_.Define(context, output_);
@@ -271,10 +319,17 @@ void Recorder::OutOfMemory(std::uint32_t thread, Id context, const Oom& oom) {
 }
 
 void Recorder::Memory(std::uint32_t thread, const MemorySample& sample, std::uint64_t own_bytes) {
-  Event<Row::kMemory>(thread, sample.anonymous, sample.file, sample.shared, sample.rss_peak, sample.private_bytes,
-                      sample.malloc_used, sample.malloc_free, sample.limit, own_bytes);
+  const std::uint64_t dt = Advance(thread);
   auto& [any, with_malloc, with_private] = latest_memory_;
   any = {clock_.last(), ledger_.TotalsOf(format::kCpuDevice, Gauge::kOwnTensors).live, own_bytes, sample};
+  if (!packer_.active()) {
+    output_.Write<Row::kMemory>(dt, sample.anonymous, sample.file, sample.shared, sample.rss_peak, sample.private_bytes,
+                                sample.malloc_used, sample.malloc_free, sample.limit, own_bytes);
+  } else if (packer_.TakesSample(sample, clock_.last())) {
+    packer_.Write<Row::kPackedMemory>(clock_.last(), output_, sample.anonymous, sample.file, sample.shared,
+                                      sample.rss_peak, sample.private_bytes, sample.malloc_used, sample.malloc_free,
+                                      sample.limit, own_bytes, any.own_tensor_bytes);
+  }
   if (sample.malloc_used >= 0) with_malloc = any;
   if (sample.private_bytes >= 0) with_private = any;
 }
@@ -285,7 +340,7 @@ void Recorder::AddLook(std::uint32_t thread, LookResult look) {
 }
 
 void Recorder::MarkStep(std::uint32_t thread) {
-  Event<Row::kStep>(thread);
+  BareEvent<Row::kStep>(thread);
   ++counts_.step_marks;
 }
 
@@ -295,9 +350,14 @@ std::uint64_t Recorder::BeginRegion(std::uint32_t thread, std::string_view name)
     return 0;
   }
   Region region;
+  const std::uint64_t dt = Advance(thread);
   region.number = ++region_count_;
   region.name.Add(name);
-  Event<Row::kRegionBegin>(thread, region.number, region.name.view());
+  if (packer_.active()) {
+    packer_.AddRegion(region.name.view(), clock_.last(), output_);
+  } else {
+    output_.Write<Row::kRegionBegin>(dt, region.number, region.name.view());
+  }
   region.begin_time = clock_.last();
   for (std::size_t device = 0; device < kDeviceCount; ++device) {
     region.levels[device].start = region.levels[device].peak =
@@ -313,6 +373,10 @@ std::optional<Region> Recorder::EndRegion(std::uint32_t thread, std::uint64_t nu
   const std::uint64_t dt = Advance(thread);
   const Region region = *open;
   regions_.Erase(open);
+  if (packer_.active()) {
+    PackRegionEnd(region);
+    return region;
+  }
   for (std::size_t device = 0; device < kDeviceCount; ++device) {
     const Region::Levels& level = region.levels[device];
     if (level.peak == 0) continue;

@@ -14,6 +14,7 @@
 #include "shim/trace/ledger.h"
 #include "shim/trace/look_log.h"
 #include "shim/trace/output.h"
+#include "shim/trace/packer.h"
 #include "shim/trace/region.h"
 #include "shim/trace/series.h"
 
@@ -26,6 +27,13 @@ struct Destination {
   WriteMode (*prepare)(PageVector<char>& process) = nullptr;
   bool worker = false;
   std::uint64_t max_size = 0;
+  bool pack = false;  // whether files near that size are packed
+};
+
+// A place among a process's events.
+struct Moment {
+  std::uint64_t time;
+  std::uint32_t position;  // in the packed file, if one was being written
 };
 
 // Puts a process's events in one order: keeps the ledger, and writes the rows and each file's preamble.
@@ -56,8 +64,12 @@ class Recorder {
   // The description of the block at `address`, or of the parameter there within a mapped one. Null if there is neither.
   const Description* DescriptionAt(std::uintptr_t address);
   void DescribeAt(std::uintptr_t address, const Description& description);
-  void Carry(std::uint32_t thread, Id context, std::uint64_t node_time);
+  void Carry(std::uint32_t thread, Id context, Moment node_made);
   void BeginBackward(std::uint32_t thread, Id context, bool nested);
+  void EndBackward(std::uint32_t thread);
+  void DeviceMemory(std::uint32_t thread, int device, std::uint64_t used, std::uint64_t capacity,
+                    const format::Unmapped& unmapped);
+  void Shutdown(std::uint32_t thread);
   void OutOfMemory(std::uint32_t thread, Id context, const Oom& oom);
   void Memory(std::uint32_t thread, const MemorySample& sample, std::uint64_t own_bytes);
   void AddLook(std::uint32_t thread, LookResult look);
@@ -68,13 +80,9 @@ class Recorder {
   // Where rows are buffered, writes them out if that was last done a while ago.
   void FlushIfStale();
 
-  // Any other row that starts with `dt`.
-  template <format::Row kRow, typename... Fields>
-  void Event(std::uint32_t thread, const Fields&... fields) {
-    static_assert(format::LayoutOf(kRow).has_dt);
-    const std::uint64_t dt = Advance(thread);
-    output_.Write<kRow>(dt, fields...);
-  }
+  // Goes on in a plain file, if a packed one is being written. Its preamble has every address, and no sample is left
+  // out of it, so this comes before an OOM and before the end.
+  void StopPacking();
 
   // A card, a fact or a problem. Every later preamble repeats these rows.
   struct Note {
@@ -100,9 +108,13 @@ class Recorder {
   Output& output() { return output_; }
   const Series& series() const { return series_; }
   std::uint64_t last_time() const { return clock_.last(); }
+  Moment now() const { return {clock_.last(), packer_.position()}; }
   std::uint64_t oom_count() const { return counts_.ooms; }
 
  private:
+  // An event that starts under a file's budget can end over it, with its definitions.
+  static constexpr std::uint64_t kOvershoot = 64 << 10;
+
   struct EarlierOom {
     std::uint64_t time;
     Id context;
@@ -132,6 +144,14 @@ class Recorder {
     std::optional<std::uint64_t> events_before;
     std::uint64_t next_retry = 0;
   };
+  // When to pack. A program that does not repeat itself is better off with plain files, so it is tried ever less often.
+  struct PackingPlan {
+    bool allowed = false;
+    bool near_cap = false;
+    bool needs_new_file = false;  // a gauge has begun that the open file's counters lack
+    std::uint32_t files_to_wait = 0;
+    std::uint32_t failures = 0;
+  };
   struct Counts {
     std::uint64_t events;
     std::uint64_t backward_calls;
@@ -149,8 +169,15 @@ class Recorder {
     return clock_.Now() - before;
   }
   void AdvanceSlow(std::uint32_t thread, const BlockInfo* coming = nullptr);
+  // An event that has no field but its time.
+  template <format::Row kRow>
+  void BareEvent(std::uint32_t thread) {
+    const std::uint64_t dt = Advance(thread);
+    if (packer_.active()) return Pack({.type = kRow});
+    output_.Write<kRow>(dt);
+  }
   std::uint64_t AgeOf(std::uint64_t time) const { return (clock_.last() - time) / kMicrosecond; }
-  void WriteOtherAlloc(std::uint64_t dt, const Block& block, std::uint64_t identity);
+  void WriteOtherAlloc(std::uint64_t dt, const Block& block);
   std::uint64_t KeyOf(const Block& block);
   void ForgetExtras(const Block& block);
   void WriteNote(const Note& note);
@@ -163,17 +190,32 @@ class Recorder {
     output_.Write<kRow>(fields..., refusal.driver_refused, refusal.in_other_pools, refusal.on_other_streams,
                         refusal.waiting, refusal.unmapped, tensor);
   }
+  void WriteParameter(const Block& block, std::uint64_t offset, std::uint64_t size);
   void WriteDescribed(const Block& block, std::uint64_t offset, const Description& description);
   MappedParameter* FindMappedParameter(std::uintptr_t address);
 
   // preamble.cc
-  void OpenNextFile();
+  void OpenNextFile(bool may_pack = true);
   void ApplyRole();
+  std::uint64_t BodyBytes() const;
+  std::uint64_t MostBytesOfNextFile() const;
+  PageVector<std::uint64_t> KeyTimes() const;
   void MakeRoomFor(std::uint64_t size);
   void WritePreamble(std::uint64_t budget);
   void WriteEarlierMemory();
   void WriteLiveBlocks(std::uint64_t budget);
   std::uint64_t MostPreambleBytes() const;
+
+  // packing.cc
+  void Pack(const Form& form) { packer_.Add(form, clock_.last(), output_); }
+  Form FormAbout(format::Row type, const Block& block) const;
+  void PackAlloc(Block& block);
+  void PackFree(const Block& block);
+  void PackCarry(Id context, Moment node_made);
+  void PackRegionEnd(const Region& region);
+  bool ShouldPack();
+  bool ExtendPackedFile();
+  void EndPackedFile();
 
   // recovery.cc
   bool IsRetryDue(const BlockInfo* coming);
@@ -188,6 +230,7 @@ class Recorder {
   Catalog catalog_;
   Ledger ledger_;
   Output output_;
+  Packer packer_;
 
   Series series_;
   decltype(Destination::prepare) prepare_ = nullptr;
@@ -195,6 +238,7 @@ class Recorder {
   bool worker_ = false;  // the files follow as soon as they can be changed
   bool finished_ = false;
   Outage outage_;
+  PackingPlan plan_;
   Text<96> unwritten_marker_;
   WriteMode mode_ = WriteMode::kMapped;
   std::uint64_t max_size_ = 0;

@@ -66,7 +66,7 @@ void Recorder::Retry() {
   if (!series_.empty() && !File(folder.c_str(), O_PATH)) return;
   if (counts_.events != 0) series_.SkipFirstIndex();
   const bool lost_files = !series_.empty() && !series_.MeasureNewest();
-  OpenNextFile();
+  OpenNextFile(/*may_pack=*/false);
   if (!output_.is_open()) return;
 
   output_.Unmark();

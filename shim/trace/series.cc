@@ -35,21 +35,42 @@ bool Series::Add(std::uint64_t start_time, std::uint64_t preamble_size) {
                       .size = preamble_size});
 }
 
-void Series::Shrink(std::uint64_t room, std::uint64_t room_for_preambles, std::span<const std::uint64_t> key_times) {
+std::size_t Series::Entry::RankAmong(std::span<const std::uint64_t> key_times) const {
+  const auto holds = [this](std::uint64_t time) { return time >= start_time && time < end_time; };
+  return static_cast<std::size_t>(std::ranges::find_if(key_times, holds) - key_times.begin());
+}
+
+std::uint64_t Series::Bytes() const {
+  std::uint64_t bytes = 0;
+  for (const Entry& file : files_) bytes += file.size;
+  return bytes;
+}
+
+std::uint64_t Series::BytesWorthKeeping(std::span<const std::uint64_t> key_times) const {
+  std::uint64_t bytes = 0;
+  for (const Entry& file : files_) {
+    if (file.cut || file.end_time == kNever || file.RankAmong(key_times) < key_times.size()) bytes += file.size;
+  }
+  return bytes;
+}
+
+void Series::Shrink(const Room& room, std::span<const std::uint64_t> key_times) {
   for (;;) {
-    std::uint64_t total = 0;
+    const std::uint64_t total = Bytes();
+    std::uint64_t work = 0;
     std::uint64_t preamble_bytes = 0;
     std::size_t preambles = 0;
     for (const Entry& file : files_) {
-      total += file.size;
+      work += file.cut ? 0 : file.work;
       preamble_bytes += file.cut ? file.size : 0;
       preambles += file.cut ? 1 : 0;
     }
-    const bool thin = preambles > kMostPreambles || (total > room && preamble_bytes > room_for_preambles);
-    if (!thin && total <= room) return;
-    if (Entry* whole = thin ? nullptr : LeastValuedWhole(key_times)) {
+    const bool thin = preambles > kMostPreambles || (total > room.bytes && preamble_bytes > room.for_preambles);
+    const bool fits = !thin && total <= room.bytes;
+    if (fits && work <= room.work) return;
+    if (Entry* whole = thin ? nullptr : LeastValuedWhole(key_times, /*least_work=*/fits ? 1 : 0)) {
       if (!Cut(*whole)) return;
-    } else if (Entry* preamble = MostCrowdedPreamble()) {
+    } else if (Entry* preamble = fits ? nullptr : MostCrowdedPreamble()) {
       syscall(SYS_unlink, PathOf(preamble->index).c_str());
       files_.Erase(preamble);
     } else {
@@ -59,17 +80,11 @@ void Series::Shrink(std::uint64_t room, std::uint64_t room_for_preambles, std::s
 }
 
 // The whole file whose events matter least, and the oldest of equals. The newest file is still open, and is left out.
-Series::Entry* Series::LeastValuedWhole(std::span<const std::uint64_t> key_times) {
+Series::Entry* Series::LeastValuedWhole(std::span<const std::uint64_t> key_times, std::uint64_t least_work) {
   Entry* least = nullptr;
-  std::ptrdiff_t least_rank = -1;
   for (Entry& file : files_) {
-    if (file.cut || &file == &files_.back()) continue;
-    const auto holds = [&file](std::uint64_t time) { return time >= file.start_time && time < file.end_time; };
-    const std::ptrdiff_t rank = std::ranges::find_if(key_times, holds) - key_times.begin();
-    if (rank > least_rank) {
-      least = &file;
-      least_rank = rank;
-    }
+    if (file.cut || &file == &files_.back() || file.work < least_work) continue;
+    if (least == nullptr || file.RankAmong(key_times) > least->RankAmong(key_times)) least = &file;
   }
   return least;
 }

@@ -27,14 +27,24 @@ class Series {
   // Notes a new file. Its size is known once it is done.
   bool Add(std::uint64_t start_time, std::uint64_t preamble_size);
   void SetNewestSize(std::uint64_t size) { files_.back().size = size; }
+  // How many events of a packed file a reader must go through one by one.
+  void SetNewestWork(std::uint64_t work) { files_.back().work = work; }
   // Takes that size from the disk. False if the file is gone.
   bool MeasureNewest();
   // Readers take index 0 to mean that no event came before the file.
   void SkipFirstIndex() { next_index_ = std::max(next_index_, 1U); }
 
-  // Cuts and removes files until at most `room` bytes are left. `key_times` are times whose files are worth keeping
-  // whole, the most valued first. Preambles without their events may take `room_for_preambles`.
-  void Shrink(std::uint64_t room, std::uint64_t room_for_preambles, std::span<const std::uint64_t> key_times);
+  struct Room {
+    std::uint64_t bytes;
+    std::uint64_t for_preambles;  // of those bytes, for preambles without their events
+    std::uint64_t work;
+  };
+  // Cuts and removes files until they fit. `key_times` are times whose files are worth keeping whole, the most valued
+  // first.
+  void Shrink(const Room& room, std::span<const std::uint64_t> key_times);
+  std::uint64_t Bytes() const;
+  // Of the newest file, the files of these times, and the preambles without events.
+  std::uint64_t BytesWorthKeeping(std::span<const std::uint64_t> key_times) const;
 
   // Renames the files, and overwrites `patch` at `offset` in each. False if they cannot be opened at present.
   bool ChangeRole(bool worker, std::uint64_t offset, std::string_view patch);
@@ -47,9 +57,13 @@ class Series {
     std::uint64_t end_time;
     std::uint64_t preamble_size;
     std::uint64_t size;
+    std::uint64_t work = 0;
+
+    // The place of the first of these times that lies in the file, or their number.
+    std::size_t RankAmong(std::span<const std::uint64_t> key_times) const;
   };
 
-  Entry* LeastValuedWhole(std::span<const std::uint64_t> key_times);
+  Entry* LeastValuedWhole(std::span<const std::uint64_t> key_times, std::uint64_t least_work);
   Entry* MostCrowdedPreamble();
   bool Cut(Entry& file);
 

@@ -50,6 +50,45 @@ def load(path, killed=False):
     return json.loads(whole_lines + (last if last.endswith("]") else "") + "]}")
 
 
+def packed_events(file):
+    """The events of a packed file, as rows 81 and 82 spell them."""
+    events, back = [], None
+
+    def repeat(count):
+        for _ in range(count):
+            events.append(events[-back])
+
+    for kind, *row in file["rows"]:
+        if 81 <= kind <= 88:
+            repeat(row[0])
+        if kind == 81:
+            events.append((*row[2:], 0, 0)[:5])
+        elif kind == 82:
+            events.append((13, 0, 0, 0, 0))
+        elif kind == 83:
+            back = row[2]
+            repeat(1)
+    if back:
+        repeat(file["head"][0] - len(events))
+    return events
+
+
+def plain_rows(file):
+    """A file's rows, and then a packed file's allocations, frees and threads. Its blocks get negative slots."""
+    if "head" not in file:
+        return file["rows"]
+    rows, made = list(file["rows"]), collections.defaultdict(list)
+    for kind, a, b, c, d in packed_events(file):
+        if kind == 1:
+            made[a].append(-len(rows))
+            rows.append([1, 0, made[a][-1], b, a])
+        elif kind == 2:
+            rows.append([5, 0, b, c, d] if d else [2, 0, made[a][-b] if a else b])
+        elif kind == 3:
+            rows.append([3, a])
+    return rows
+
+
 class Process:
     """All files of one process, replayed. `blocks` lacks those that lived only in a gap between files."""
 
@@ -63,7 +102,7 @@ class Process:
         self.events = self.gaps = 0
         self._live = {}
         for file in self.files:
-            self._replay(file["rows"])
+            self._replay(plain_rows(file))
 
     def _replay(self, rows):
         files, frames, modules, stacks, contexts = {}, {}, {0: None}, {0: None}, {}
@@ -124,9 +163,19 @@ class Process:
             self.gaps += stated_events != self.events
             self.events, self._live = stated_events, opening
             self.blocks += opening.values()
+        elif min(self._live, default=0) < 0:
+            self._live = self._renamed(opening, grouped)
         elif not grouped:
             sizes = [{slot: block.size for slot, block in live.items()} for live in (opening, self._live)]
             assert sizes[0] == sizes[1], "an opening's live blocks are not those that the earlier events left"
+
+    def _renamed(self, opening, grouped):
+        """After a packed file: the live blocks by their true slots. Equal blocks may change places."""
+        alike = collections.defaultdict(list)
+        for block in self._live.values():
+            alike[block.size, block.context].append(block)
+        assert grouped or len(opening) == len(self._live), "an opening's blocks are not those that a packed file left"
+        return {slot: alike[block.size, block.context].pop() for slot, block in opening.items()}
 
     def tensors(self):
         return [block for block in self.blocks if block.context.kind in TENSORS and block.context.device == CPU]

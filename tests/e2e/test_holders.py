@@ -152,6 +152,28 @@ def test_check_sees_each_line_of_a_leak_and_reports_it_once(cases, tmp_path):
     harness.memtrace("check", *leaking, *baseline)
 
 
+@pytest.mark.parametrize(
+    ("name", "mark", "words"),
+    [
+        ("buffered_log_records", "features", "handler.buffer[*]"),
+        ("futures_never_collected", "features", "pending[*]"),
+        ("heap_never_popped", "features", "hardest[*]"),
+        ("tee_whose_twin_lags", "features", "behind"),
+        ("finalizers_of_a_long_lived_object", "features", "finalize._registry"),
+        ("buffers_registered_each_step", "features", "bank"),
+        ("trainer_callback_keeps_snapshots", "snapshots", ".snapshots[*]"),
+        ("trainer_callback_logs_tensors", "log_history", ".log_history[*]"),
+        ("lightning_callback_keeps_slices", "features", ".by_epoch["),
+        ("lightning_callback_adds_hooks", "features", "head._forward_hooks[*]"),
+    ],
+)
+def test_an_everyday_leak_has_its_line_rate_and_holder(once, name, mark, words):
+    run = once("everyday-leaks", lambda folder: harness.trace(folder, PROGRAMS / "everyday_leaks.py"))
+    (leak,) = leaks(child_report(run, name))
+    assert (leak["site"]["line"], leak["bytes_per_step"]) == (run.line(mark), 16 * 4096 * 4)
+    assert words in leak["holder"]["path"]
+
+
 FILLS_THE_CARD = """
     import torch
 

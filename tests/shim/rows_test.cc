@@ -58,7 +58,8 @@ TEST(Rows, TheSchemaHasTheTablesRows) {
 }
 
 TEST(Rows, ThePageListsEachRowInItsSection) {
-  constexpr std::array kHeadings = {"### Events", "### Definitions", "### The preamble"};
+  constexpr std::array kHeadings = {"### Events", "### Definitions", "### The preamble",
+                                    "### The rows of a packed file"};
   std::set<std::string> expected;
   for (const RowLayout& layout : kRows) {
     expected.insert(kHeadings.at(static_cast<int>(layout.section)) + Signature(layout));

@@ -28,7 +28,7 @@ MomentChooser::MomentChooser(const History& history, const ProcessReport& proces
     devices_.emplace(usage.device, Device{Envelope(allowance.stretches), Envelope(allowance.stretches)});
   }
   // Preambles take ticks too.
-  const std::int64_t end = process.events - process.dropped_events;
+  const std::int64_t end = process.played_events;
   const std::int64_t slack = allowance.events / 16;
   if (end <= allowance.events) {
     windows_.push_back({0, end + slack});

@@ -32,8 +32,6 @@ struct Limits {
   std::size_t pieces = 0;  // per segment map
 };
 
-std::int64_t KeptEvents(const ProcessReport& process) { return process.events - process.dropped_events; }
-
 // [holder, bytes, count] of the largest sites at the peak. The last stands for all that are left.
 Json PeakHolders(const Holding& peak, std::size_t most, Catalog& catalog) {
   Json holders = Json::array();
@@ -176,14 +174,14 @@ Json FindingsData(const Report& report, Catalog& catalog) {
 // Shares `events` equally, and gives what the short processes do not need to the long ones.
 std::vector<std::int64_t> ShareEvents(const Report& report, std::vector<std::size_t> chosen, std::int64_t events) {
   std::sort(chosen.begin(), chosen.end(),
-            [&](auto a, auto b) { return KeptEvents(report.processes[a]) < KeptEvents(report.processes[b]); });
+            [&](auto a, auto b) { return report.processes[a].played_events < report.processes[b].played_events; });
   const auto weight = [&](std::size_t index) { return report.processes[index].info.worker ? 1 : 8; };
   std::int64_t weights = 0;
   for (const std::size_t index : chosen) weights += weight(index);
   std::vector<std::int64_t> shares(report.processes.size());
   for (const std::size_t index : chosen) {
     shares[index] = std::max<std::int64_t>(events * weight(index) / weights, 64);
-    events -= std::min(shares[index], KeptEvents(report.processes[index]));
+    events -= std::min(shares[index], report.processes[index].played_events);
     weights -= weight(index);
   }
   return shares;
