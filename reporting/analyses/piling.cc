@@ -17,16 +17,27 @@ constexpr std::int64_t kGroupParts = 256;
 // A pile that began late must cover a fifth of the loop, or this many steps.
 constexpr std::int64_t kLongSpan = 200;
 
-void AddBirths(const Survivors::Life& life, const StepClock& clock, Births& births) {
+// One part of a group stands for many steps. `more_steps` gets how many that is besides its own.
+void AddBirths(const Survivors::Life& life, const StepClock& clock, Births& births, Births& more_steps) {
   const std::int64_t first = std::max<std::int64_t>(clock.StepAt(life.born), 0);
   const std::int64_t last = std::clamp(clock.StepAt(life.youngest), first, clock.steps() - 1);
-  const std::int64_t parts = std::clamp<std::int64_t>(std::min(life.count, last - first + 1), 1, kGroupParts);
+  const std::int64_t steps = std::min(life.count, last - first + 1);
+  const std::int64_t parts = std::clamp<std::int64_t>(steps, 1, kGroupParts);
   for (std::int64_t part = 0; part < parts; ++part) {
     const std::int64_t step =
         parts == 1 ? first
                    : first + (last - first) / (parts - 1) * part + (last - first) % (parts - 1) * part / (parts - 1);
     births[step] += static_cast<double>(life.bytes) / static_cast<double>(parts);
+    if (steps == parts) continue;
+    more_steps[step] = std::max(more_steps[step], static_cast<double>(steps - parts) / static_cast<double>(parts));
   }
+}
+
+// In how many steps from `from` on the pile got a block.
+double StepsWithBirths(std::int64_t from, const Births& births, const Births& more_steps) {
+  auto steps = static_cast<double>(std::distance(births.lower_bound(from), births.end()));
+  for (const auto& [step, more] : more_steps) steps += step >= from && births.contains(step) ? more : 0;
+  return steps;
 }
 
 struct Spacing {
@@ -140,6 +151,13 @@ std::optional<Piling> JudgeBacklog(const Survivors::Pile& pile, const StepClock&
   for (const Survivors::Floor& floor : pile.floors) {
     if (clock.Contains(floor.since)) by_step[clock.StepAt(floor.since)] = floor;
   }
+  // Floors from before a long time without a rise are what the pile always holds, and no part of its growth.
+  for (auto from = by_step.begin(); from != by_step.end() && std::next(from) != by_step.end();) {
+    const auto to = std::next(from);
+    if (2 * (to->first - from->first) > by_step.rbegin()->first - by_step.begin()->first)
+      by_step.erase(by_step.begin(), to);
+    from = to;
+  }
   if (pile.highs.empty() || by_step.size() < kLeastRises) return std::nullopt;
   const std::int64_t first = by_step.begin()->first;
   const auto& [last, top] = *by_step.rbegin();
@@ -180,6 +198,7 @@ std::optional<Piling> JudgePiling(const Survivors::Pile& pile, const StepClock& 
   const std::int64_t steps = clock.steps();
   Piling piling;
   Births births;
+  Births more_steps;
   // How many steps the longest-lived of the freed blocks lasted; -1 if none was freed.
   std::int64_t lifetime = -1;
   for (const auto& [born, freed] : pile.long_lives) {
@@ -187,7 +206,7 @@ std::optional<Piling> JudgePiling(const Survivors::Pile& pile, const StepClock& 
   }
   for (const Survivors::Life& life : pile.lives) {
     if (Survived(life, clock)) {
-      AddBirths(life, clock, births);
+      AddBirths(life, clock, births, more_steps);
       // What every step makes and drops is no part of the pile.
       if (life.freed < clock.end() && clock.StepAt(life.born) >= steps - 2) continue;
       piling.bytes += life.bytes;
@@ -221,8 +240,9 @@ std::optional<Piling> JudgePiling(const Survivors::Pile& pile, const StepClock& 
 
   // A buffer that is full, or a cache that has seen most keys, gets few additions towards the end.
   const std::int64_t patience = even ? spacing.most + 1 : 2 * spacing.most;
-  const auto late = std::distance(births.lower_bound((first + last + 1) / 2), births.end());
-  if (end - last > patience || (!even && 3 * static_cast<std::size_t>(late) < births.size())) return std::nullopt;
+  const double all = StepsWithBirths(first, births, more_steps);
+  const double late = StepsWithBirths((first + last + 1) / 2, births, more_steps);
+  if (end - last > patience || (!even && 3 * late < all)) return std::nullopt;
 
   // A window, a reservoir or a list that is cleared now and then frees old blocks too, and stops rising.
   if (2 * lifetime >= age) {
@@ -234,7 +254,7 @@ std::optional<Piling> JudgePiling(const Survivors::Pile& pile, const StepClock& 
   piling.bytes_per_step = Rate(births, end);
   NoteAcceleration(births, steps, piling);
 
-  piling.period = std::max(static_cast<double>(last - first) / static_cast<double>(births.size() - 1), 1.0);
+  piling.period = std::max(static_cast<double>(last - first) / (all - 1), 1.0);
   if (static_cast<double>(piling.blocks) > static_cast<double>(age)) piling.period = even ? piling.period : 1;
   return piling;
 }

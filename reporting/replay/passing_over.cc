@@ -13,8 +13,8 @@ namespace {
 
 constexpr std::int64_t kNoChance = std::numeric_limits<std::int64_t>::max();
 
-// A process's first so many events are all played, which takes about three seconds.
-constexpr std::int64_t kEventsAlwaysPlayed = 1 << 25;
+// A process's first so many events are all played, which takes about a second.
+constexpr std::int64_t kEventsAlwaysPlayed = 1 << 23;
 // After that, about so many are played each time that the run grows 2.7 times as long.
 constexpr double kEventsPlayedLater = 1 << 22;
 // But no more than it takes to see a turn in every column of a chart.

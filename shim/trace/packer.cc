@@ -22,21 +22,15 @@ constexpr std::uint32_t kLongestComparison = 1 << 13;
 // A pause this long is written down, so that the events around it are not spread over it.
 constexpr std::uint64_t kPause = kSecond;
 
-// How often a row is written that only tells the time, or gives a sample. The interval grows with the file's age, so
-// that a short run is still seen in detail. It is stretched to `turns` of the loop, but never past `longest`.
-struct Pace {
-  std::uint64_t age_share;
-  std::uint64_t shortest;
-  std::uint64_t usual;
-  std::uint64_t longest;
-  std::uint64_t turns;
-
-  constexpr bool IsDue(std::uint64_t elapsed, std::uint64_t age, std::uint64_t events, std::uint64_t turn) const {
-    return elapsed >= longest || (elapsed >= std::clamp(age / age_share, shortest, usual) && events >= turns * turn);
-  }
-};
-constexpr Pace kProgressPace{64, 10 * kMillisecond, 2 * kSecond, 10 * kSecond, 1};
-constexpr Pace kSamplePace{16, 100 * kMillisecond, 30 * kSecond, 60 * kSecond, 8};
+// Rows that only tell the time, or give a sample, come less often as the file ages. So a short run is seen in detail.
+constexpr std::uint64_t ProgressInterval(std::uint64_t age) {
+  return std::clamp(age / 64, 10 * kMillisecond, 2 * kSecond);
+}
+constexpr std::uint64_t SampleInterval(std::uint64_t age) {
+  return std::clamp(age / 16, 100 * kMillisecond, 30 * kSecond);
+}
+// Up to this long, the time is told only once in a turn of the loop.
+constexpr std::uint64_t kLongestSilence = 10 * kSecond;
 
 [[gnu::always_inline]] inline bool AreSame(const Form& one, const Form& other) {
   const format::Words x = format::WordsOf(one.description);
@@ -56,7 +50,7 @@ Digest DigestOf(const Form& form) {
 
 void Packer::Begin(std::uint64_t time, Counters counters, std::uint64_t most_work) {
   start_time_ = event_time_ = row_time_ = time;
-  samples_.fill({time, 0});
+  sample_times_.fill(time);
   counters_ = std::move(counters);
   most_work_ = most_work;
 }
@@ -67,7 +61,7 @@ void Packer::Begin(std::uint64_t time, Counters counters, std::uint64_t most_wor
     KeepTime(now, output);
   }
   std::uint32_t id = back_ != 0 ? FormAt(position_ - back_) : 0;
-  if (back_ == 0 || !AreSame(known_[id].form, form) || position_ == history_.size()) [[unlikely]] {
+  if (back_ == 0 || !AreSame(known_[id].form, form)) [[unlikely]] {
     if (!AddUnexpected(form, name, now, output, id)) return output.Fail("the trace", ENOMEM);
   }
   FormAt(position_) = id;
@@ -90,7 +84,8 @@ void Packer::AddRegion(std::string_view name, std::uint64_t now, Output& output)
   if (now - std::max(event_time_, row_time_) >= kPause) {
     WriteProgress(output);
     Write<Row::kProgress>(now, output);
-  } else if (kProgressPace.IsDue(now - row_time_, now - start_time_, position_ - row_position_, back_)) {
+  } else if (now - row_time_ >=
+             (position_ - row_position_ >= back_ ? ProgressInterval(now - start_time_) : kLongestSilence)) {
     Write<Row::kProgress>(now, output);
   }
   counters_.StoreTime(output.header(), (now - start_time_) / kMicrosecond);
@@ -101,14 +96,20 @@ void Packer::WriteProgress(Output& output) {
   if (position_ != row_position_) Write<Row::kProgress>(std::max(event_time_, row_time_), output);
 }
 
-// Also takes an expected event for which the history must grow. False if there is no memory.
+// Comes only when an event has to be spelt out, so the history stays small in a loop whose turns are short.
+bool Packer::GrowHistory() {
+  constexpr std::size_t kShortest = 1 << 14;
+  const std::size_t size = history_.size();
+  if (size == kRepeatWindow || Remembered() < size - (size / 4)) return true;
+  oldest_ = position_ - Remembered();
+  if (!history_.Resize(std::max(2 * size, kShortest))) return false;
+  std::copy_n(history_.begin(), size, history_.begin() + size);
+  return true;
+}
+
+// False if there is no memory.
 [[gnu::noinline]] bool Packer::AddUnexpected(const Form& form, std::string_view name, std::uint64_t now, Output& output,
                                              std::uint32_t& id) {
-  constexpr std::uint32_t kGrowth = 1 << 14;
-  static_assert(kRepeatWindow % kGrowth == 0);
-  if (position_ == history_.size() && position_ < kRepeatWindow && !history_.Resize(position_ + kGrowth)) return false;
-  if (back_ != 0 && AreSame(known_[id].form, form)) return true;
-
   const Digest digest = DigestOf(form);
   if (const std::uint32_t* found = ids_.Find(digest)) {
     id = *found;
@@ -122,6 +123,7 @@ void Packer::WriteProgress(Output& output) {
   if (const std::uint32_t back = BestBack(known); back != 0) {
     Write<Row::kRepeat>(now, output, back_ = back);
   } else {
+    if (!GrowHistory()) return false;
     WriteNew(form, name, now, output);
   }
   ++row_position_;
@@ -137,8 +139,8 @@ std::uint32_t Packer::BestBack(const Known& known) {
   std::uint32_t longest = 0;
   for (const std::uint32_t place : known.places) {
     const std::uint32_t back = position_ + 1 - place;
-    if (place == 0 || back >= kRepeatWindow || back == best) continue;
-    const std::uint32_t reach = std::min({kLongestComparison, place - 1, kRepeatWindow - back});
+    if (place == 0 || back > Remembered() || back == best) continue;
+    const std::uint32_t reach = std::min(kLongestComparison, Remembered() - back);
     std::uint32_t length = 0;
     while (length < reach && FormAt(position_ - 1 - length) == FormAt(position_ - back - 1 - length)) ++length;
     if (best == 0 || length > longest) {
@@ -162,13 +164,11 @@ void Packer::WriteNew(const Form& form, std::string_view name, std::uint64_t now
 }
 
 bool Packer::TakesSample(const MemorySample& sample, std::uint64_t now) {
-  LastSample& last = samples_[sample.private_bytes >= 0 ? 1 : 0];
+  std::uint64_t& last = sample_times_[sample.private_bytes >= 0 ? 1 : 0];
   // One with malloc's figures says more, so it gets the first chance.
   const std::uint64_t patience = sample.malloc_used >= 0 || sample.private_bytes >= 0 ? 1 : 2;
-  if (!kSamplePace.IsDue((now - last.time) / patience, now - start_time_, (position_ - last.position) / patience,
-                         back_))
-    return false;
-  last = {now, position_};
+  if (now - last < patience * SampleInterval(now - start_time_)) return false;
+  last = now;
   return true;
 }
 

@@ -62,15 +62,16 @@ class Packer {
     // Where it came last, and then where it last came unexpectedly. Each is one more than the position, or 0.
     std::array<std::uint32_t, 4> places{};
   };
-  struct LastSample {
-    std::uint64_t time = 0;
-    std::uint32_t position = 0;
-  };
 
-  std::uint32_t& FormAt(std::uint32_t position) { return history_[position % format::kRepeatWindow]; }
+  std::uint32_t& FormAt(std::uint32_t position) { return history_[position & (history_.size() - 1)]; }
   void Add(const Form& form, std::string_view name, std::uint64_t now, Output& output);
   void KeepTime(std::uint64_t now, Output& output);
   bool AddUnexpected(const Form& form, std::string_view name, std::uint64_t now, Output& output, std::uint32_t& id);
+  // How many of the latest events the history has.
+  std::uint32_t Remembered() const {
+    return static_cast<std::uint32_t>(std::min<std::size_t>(position_ - oldest_, history_.size()));
+  }
+  bool GrowHistory();
   std::uint32_t BestBack(const Known& known);
   void WriteNew(const Form& form, std::string_view name, std::uint64_t now, Output& output);
 
@@ -79,17 +80,18 @@ class Packer {
   std::uint64_t event_time_ = 0;
   std::uint64_t next_tick_ = 0;
   std::uint64_t start_time_ = 0;
-  PageVector<std::uint32_t> history_;  // the latest events, as places in `known_`
+  PageVector<std::uint32_t> history_;  // a ring of the latest events, as places in `known_`
   PageVector<Known> known_;
   Counters counters_;
 
   FlatMap<Digest, std::uint32_t> ids_;
+  std::uint32_t oldest_ = 0;  // the first position that the history had when it last grew
   std::uint32_t row_position_ = 0;
   std::uint64_t row_time_ = 0;
   std::uint32_t expected_since_ = 0;  // the position of the latest unexpected event
   std::uint64_t work_before_ = 0;     // up to there
   std::uint64_t most_work_ = 0;
-  std::array<LastSample, 2> samples_{};  // without and with private pages
+  std::array<std::uint64_t, 2> sample_times_{};  // without and with private pages
 };
 
 }  // namespace memtrace::shim

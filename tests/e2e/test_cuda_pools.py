@@ -173,7 +173,7 @@ def test_the_verdict_outlasts_the_size_cap(tmp_path):
             for _ in range(20_000):
                 empty(1)
     """
-    report = trace(tmp_path, source, memory="1GiB", env={"MEMTRACE_MAX_SIZE": "1MiB"}).report()
+    report = trace(tmp_path, source, memory="1GiB", env={"MEMTRACE_MAX_SIZE": "1MiB", "MEMTRACE_PACK": "off"}).report()
     assert [oom["verdict"] for oom in report["ooms"]] == ["other_pool"] * 5
     assert None in [oom["segments"] for oom in report["ooms"]], "the cap dropped at least one OOM's events"
     assert [pool["reserved_peak_bytes"] for pool in report["devices"]["cuda:0"]["pools"]] == [700 * MIB]

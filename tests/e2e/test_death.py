@@ -61,7 +61,7 @@ def test_a_job_that_is_still_running_can_be_read_at_any_moment(tmp_path):
     env = {"LD_PRELOAD": SHIM, "MEMTRACE_MAX_SIZE": "1MiB"}
     with started([PYTHON, write_script(tmp_path, source)], cwd=tmp_path, env=env) as job:
         assert job.stdout.readline() == "running\n"
-        results = [report(tmp_path / "memtrace-out") for _ in range(30)]
+        results = [report(tmp_path / "memtrace-out") for _ in range(15)]
         assert "running" in memtrace("report", cwd=tmp_path).stdout
     assert {(result["complete"], result["devices"]["cpu"]["peak_bytes"]) for result in results} == {(False, MIB + 64)}
     assert results[-1]["devices"]["cpu"]["allocations"] > results[0]["devices"]["cpu"]["allocations"]

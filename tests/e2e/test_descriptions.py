@@ -291,7 +291,7 @@ def test_shapes_and_layers_outlast_the_size_cap(tmp_path):
             torch.empty(1)
         torch.empty(1 << 20)
     """
-    report = trace(tmp_path, source, env={"MEMTRACE_MAX_SIZE": "1MiB"}).report()
+    report = trace(tmp_path, source, env={"MEMTRACE_MAX_SIZE": "1MiB", "MEMTRACE_PACK": "off"}).report()
     assert report["processes"][0]["dropped_events"] > 0
     found = [t for site in report["devices"]["cpu"]["peak_sites"] for t in site["tensors"]]
     outputs = {"shape": [7, 300], "operator": "aten::addmm", "module": "1", "count": 3000}

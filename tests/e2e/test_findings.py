@@ -160,12 +160,14 @@ LONG_RUN = """
 """
 
 
-def test_a_leak_and_growth_outside_tensors_are_found_far_past_the_size_cap(tmp_path):
-    run = harness.trace(tmp_path, LONG_RUN, env={"MEMTRACE_MAX_SIZE": "1MiB", "MEMTRACE_LIMIT": "10MiB"})
+@pytest.mark.parametrize("packs", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_leak_and_growth_outside_tensors_are_found_far_past_the_size_cap(tmp_path, packs):
+    env = {"MEMTRACE_MAX_SIZE": "1MiB", "MEMTRACE_LIMIT": "10MiB", "MEMTRACE_PACK": packs}
+    run = harness.trace(tmp_path, LONG_RUN, env=env)
     report = run.report()
     (process,) = report["processes"]
-    assert process["dropped_events"] > 0.8 * process["events"]
-    assert (report["steps"], process["step_detail"]["partial"]) == (12_000, True)
+    assert process["dropped_events"] == 0 if packs else process["dropped_events"] > 0.8 * process["events"]
+    assert (report["steps"], process["step_detail"]["partial"]) == (12_000, not packs)
     leak, outside = sorted(growth(report), key=lambda finding: finding["kind"])
     assert outside["bytes_per_step"] == pytest.approx(8000, rel=0.1)
     assert leak["site"]["line"] == run.line("leaks")

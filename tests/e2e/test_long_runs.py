@@ -10,8 +10,9 @@ from harness import KIB, MIB, PROGRAMS, trace
 @pytest.fixture(
     scope="module",
     params=[
-        pytest.param((1_000_000, 1 * MIB), id="1M events", marks=pytest.mark.matrix),
-        pytest.param((100_000_000, 16 * MIB), id="100M events", marks=pytest.mark.slow),
+        pytest.param((1_000_000, 1 * MIB, "off"), id="1M events", marks=pytest.mark.matrix),
+        pytest.param((1_000_000, 1 * MIB, "on"), id="1M events, packed", marks=pytest.mark.matrix),
+        pytest.param((100_000_000, 16 * MIB, "off"), id="100M events", marks=pytest.mark.slow),
     ],
 )
 def scale(request):
@@ -20,9 +21,10 @@ def scale(request):
 
 @pytest.fixture(scope="module")
 def run(once, scale):
-    events, cap = scale
+    events, cap, pack = scale
     job = PROGRAMS / "long_run.py", events, libtorch.extension("churner")
-    return once(f"long-{events}", lambda folder: trace(folder, *job, env={"MEMTRACE_MAX_SIZE": cap}))
+    env = {"MEMTRACE_MAX_SIZE": cap, "MEMTRACE_PACK": pack}
+    return once(f"long-{events}-{pack}", lambda folder: trace(folder, *job, env=env))
 
 
 def disk_use(run):
@@ -55,9 +57,9 @@ def test_the_peak_its_sites_the_totals_and_the_oom_stay_exact(run):
     assert (oom["site"]["line"], oom["live_bytes"]) == (run.line("fails"), 2 * MIB + 21 * 1000)
 
 
-def test_old_detail_goes_and_the_newest_events_stay(run):
+def test_old_detail_goes_unless_it_is_packed_and_the_newest_events_stay(run, scale):
     process = raw_trace.only_process(run)
-    assert process.gaps > 0
+    assert (process.gaps > 0) == (scale[2] == "off")
     assert [block.size for block in process.at(run.script, run.line("newest"))] == list(range(1, 101))
 
 
@@ -80,7 +82,9 @@ def test_the_hosts_peak_is_a_labelled_bound_once_detail_is_gone(tmp_path):
         work(5)
         os.waitpid(child, 0)
     """
-    run = trace(tmp_path, source, libtorch.extension("churner"), env={"MEMTRACE_MAX_SIZE": "1MiB"})
+    run = trace(
+        tmp_path, source, libtorch.extension("churner"), env={"MEMTRACE_MAX_SIZE": "1MiB", "MEMTRACE_PACK": "off"}
+    )
     report = run.report()
     assert sorted(process["devices"]["cpu"]["peak_bytes"] for process in report["processes"]) == [3 * MIB, 5 * MIB]
     cpu = report["devices"]["cpu"]
