@@ -98,7 +98,7 @@ class LoopLeaks {
     if (finding.holder) {
       // The look may have come long before the end, so the holder gets the figures of the leak.
       Holder& holder = *finding.holder;
-      figures.length_is_current = 10 * holder.bytes >= 8 * figures.kept_bytes;
+      figures.length_is_current = 100 * holder.bytes >= 95 * figures.kept_bytes;
       const double growth =
           static_cast<double>(figures.kept_bytes) / static_cast<double>(std::max<std::int64_t>(holder.bytes, 1));
       const auto grown = [growth](std::int64_t figure) { return std::llround(growth * static_cast<double>(figure)); };

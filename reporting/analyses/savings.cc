@@ -172,9 +172,15 @@ std::optional<Advice> ActivationCheckpoints(const Peak& peak) {
     return IsActivation(peak, block) && !role.in_backward && !is_checkpointed(block.saved_at) &&
            !is_checkpointed(block.context) && !peak.facts.seen.graphs.NeverBackpropagated(block.saved_at);
   };
-  // Layers that repeat leave blocks of one size at one stack.
+  // Layers that repeat leave blocks of one size at the same lines. In compiled code their stacks differ all the same.
+  std::map<std::vector<FrameId>, StackId> first_with_lines;
+  SideTable<StackId> alike;
   const auto key = [&](const LabelledBlock& block) {
-    return std::pair(peak.facts.state.context(block.context).stack, block.size / block.count);
+    const StackId stack = peak.facts.state.context(block.context).stack;
+    if (alike.Get(stack) == 0) {
+      alike[stack] = first_with_lines.try_emplace(peak.facts.state.definitions.FramesOf(stack), stack).first->second;
+    }
+    return std::pair(alike.Get(stack), block.size / block.count);
   };
   std::map<std::pair<StackId, std::int64_t>, std::int64_t> repeats;
   for (const LabelledBlock* block : Select(peak, recomputable).blocks) repeats[key(*block)] += block->count;

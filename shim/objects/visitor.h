@@ -12,8 +12,8 @@ template <typename Result, typename... Arguments>
 class Visitor<Result(Arguments...)> {
  public:
   template <typename Function>
-  requires std::is_invocable_r_v<Result, const Function&, Arguments...> Visitor(
-      const Function& function)  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  requires std::is_invocable_r_v<Result, const Function&, Arguments...> Visitor(const Function& function)
       : function_(&function), call_([](const void* callee, Arguments... arguments) -> Result {
           return (*static_cast<const Function*>(callee))(arguments...);
         }) {}

@@ -141,11 +141,21 @@ def test_new_shapes_without_end_add_no_definitions(run):
     assert sum(row[0] not in (1, 2, 11) for row in rows) < 1000
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
-def test_compiled_code_is_mapped_back_to_the_users_lines(once, backend):
+@pytest.fixture(scope="module")
+def compiled(once):
     env = {"TORCHINDUCTOR_CACHE_DIR": CACHE / "inductor", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
-    run = once("described-compiled", lambda folder: trace(folder, SCRIPT, "aot_eager", "inductor", env=env))
-    sites = {site["site"]["line"]: site for site in device(run, backend)["peak_sites"]}
+    names = "aot_eager", "inductor", "compiled_training"
+    return once("described-compiled", lambda folder: trace(folder, SCRIPT, *names, env=env))
+
+
+def test_compiled_layers_that_repeat_get_the_advice_to_checkpoint(compiled):
+    (advice,) = child_report(compiled, "compiled_training")["findings"]
+    assert (advice["cause"], [advice["site"]["line"]]) == ("activation_checkpointing", marked_lines(SCRIPT, "linear"))
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_compiled_code_is_mapped_back_to_the_users_lines(compiled, backend):
+    sites = {site["site"]["line"]: site for site in device(compiled, backend)["peak_sites"]}
     linear, sin = (sites[marked_lines(SCRIPT, mark)[0]] for mark in ("linear", "sin"))
     assert (linear["bytes"], sin["bytes"]) == (3 * 2048 * 256 * 4, 3 * 2048 * 128 * 4)
     assert linear["site"]["source"].startswith("x = self.linear(x)")

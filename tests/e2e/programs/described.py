@@ -166,7 +166,7 @@ def every_request_a_new_shape():
     del last
 
 
-def compiled(backend):
+def compiled(backend, layers=3, trains=False):
     class Block(nn.Module):
         def __init__(self):
             super().__init__()
@@ -179,12 +179,14 @@ def compiled(backend):
     class Net(nn.Module):
         def __init__(self):
             super().__init__()
-            self.blocks = nn.Sequential(*(Block() for _ in range(3)))
+            self.blocks = nn.Sequential(*(Block() for _ in range(layers)))
 
         def forward(self, x):
             return self.blocks(x)
 
     output = torch.compile(Net(), backend=backend)(torch.randn(2048, 128))
+    if trains:
+        return output.sum().backward()
     mark_peak()
     del output
 
@@ -195,4 +197,5 @@ run_each(
     {program.__name__: program for program in PROGRAMS}
     | {"evaluation": lambda: phases(True), "teacher": lambda: phases(False)}
     | {"aot_eager": lambda: compiled("aot_eager"), "inductor": lambda: compiled("inductor")}
+    | {"compiled_training": lambda: compiled("aot_eager", layers=8, trains=True)}
 )

@@ -7,8 +7,6 @@
 
 #if PY_MINOR_VERSION >= 14
 #include <internal/pycore_interpframe_structs.h>
-#elif PY_MINOR_VERSION >= 11
-#include <internal/pycore_frame.h>
 #endif
 #include <internal/pycore_interp.h>
 #include <structmember.h>
