@@ -51,9 +51,7 @@ PageVector<FrameView> RunningFrames() {
     if (layout.cframe_top != kAbsent) frame = PointerAt(frame, layout.cframe_top);
     for (; frame != nullptr && ++steps < kMostSteps; frame = PointerAt(frame, layout.previous)) {
       const FrameView view = ViewOf(frame);
-      if (view.code == nullptr) continue;
-      if (layout.owner == kAbsent || Load<std::uint8_t>(frame, layout.owner) < kFirstInterpreterOwner)
-        frames.Push({frame, view.code, thread});
+      if (view.code != nullptr && tracer->python.IsComplete(frame)) frames.Push({frame, view.code, thread});
     }
   }
   std::ranges::reverse(frames);

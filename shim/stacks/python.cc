@@ -105,6 +105,14 @@ PythonFrame Python::Innermost() const {
   return frame != nullptr ? Read(frame) : PythonFrame{};
 }
 
+bool Python::IsComplete(const void* frame) const {
+  if (layout_.minor < 11) return true;
+  const int owner = Load<std::uint8_t>(frame, layout_.owner);
+  if (owner >= kFirstInterpreterOwner) return false;
+  const PythonFrame read = Read(frame);
+  return owner == kOwnedByGenerator || read.offset >= 2 * Load<int>(read.code, layout_.first_traceable);
+}
+
 void Python::ListFrames(PageVector<PythonFrame>& frames) const {
   frames.Clear();
   for (const void* frame = TopFrame(); frame != nullptr; frame = Load<const void*>(frame, layout_.previous)) {
@@ -116,11 +124,7 @@ void Python::ListFrames(PageVector<PythonFrame>& frames) const {
     const int owner = Load<std::uint8_t>(frame, layout_.owner);
     const bool from_native =
         owner >= kFirstInterpreterOwner || (layout_.is_entry != kAbsent && Load<bool>(frame, layout_.is_entry));
-    // Python's own tracebacks leave out a frame that has not reached its first instruction.
-    if (owner < kFirstInterpreterOwner &&
-        (owner == kOwnedByGenerator || read.offset >= 2 * Load<int>(read.code, layout_.first_traceable))) {
-      frames.Push(read);
-    }
+    if (IsComplete(frame)) frames.Push(read);
     if (from_native && !frames.empty()) frames.back().from_native = true;
   }
 }

@@ -60,6 +60,9 @@ class Python {
     return true;
   }
 
+  // False for a frame that Python's own tracebacks leave out: one that has not reached its first instruction, or that
+  // the interpreter keeps for itself, as under a call of __init__. Some of its fields have never been set.
+  bool IsComplete(const void* frame) const;
   // Innermost first.
   void ListFrames(PageVector<PythonFrame>& frames) const;
   // The innermost frame alone. Its code is null if there is none.

@@ -18,6 +18,7 @@ PATHS = {
 }
 ROOTS = {"garbage": "cycle", "atexit_arguments": "native"}
 HARD = [
+    "inside_a_constructor",
     "threads_that_train_meanwhile",
     "thread_with_a_small_stack",
     "signals",

@@ -89,6 +89,29 @@ def threads_that_train_meanwhile():
         thread.join()
 
 
+def inside_a_constructor():
+    """From 3.13 on, calling a class many times puts a frame under __init__'s that is only partly filled in."""
+
+    class Job:
+        def __init__(self, turns):
+            if turns:
+                leak(turns)
+
+    def start(turns):
+        Job(turns)
+
+    def attempt(litter):
+        litter()
+        start(6)
+
+    for _ in range(50):
+        start(0)
+    for variables in range(12):
+        # Each leaves another field of an older frame where that frame's globals will be.
+        litter = eval(f"lambda {''.join(f'v{i}=0,' for i in range(variables))}: (lambda: (lambda: 0)())()")
+        eval(compile("attempt(litter)", f"<place {variables}>", "eval"), {"attempt": attempt, "litter": litter})
+
+
 def thread_with_a_small_stack():
     threading.stack_size(64 << 10)
     thread = threading.Thread(target=leak)

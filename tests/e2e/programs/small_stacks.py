@@ -50,7 +50,10 @@ def measure(work, done):
 
 
 used, finished = {}, threading.Event()
-threading.stack_size(32 << 10)
+try:
+    threading.stack_size(32 << 10)
+except ValueError:  # the least that CPython takes has grown since 3.14
+    threading.stack_size(64 << 10)
 for work in (first_tensor, backward, out_of_memory, many_files, other_memory):
     done = threading.Event()
     threading.Thread(target=measure, args=(work, done)).start()
