@@ -22,6 +22,7 @@ PileHolder PileHolders::Of(std::span<const ContextId> contexts, Nanos since) con
     std::vector<HeldPart> parts;
     double bytes = 0;
     Nanos age = 0;
+    std::int64_t count = 0;
   };
   std::map<std::pair<const Look*, std::string>, Candidate> candidates;
   for (const ContextId context : contexts) {
@@ -33,8 +34,13 @@ PileHolder PileHolders::Of(std::span<const ContextId> contexts, Nanos since) con
       if (!part.steps.empty()) candidate.parts.push_back(part);
       candidate.bytes += static_cast<double>(part.held.bytes);
       candidate.age = std::max(candidate.age, part.held.age);
+      candidate.count += part.held.count;
     }
   }
+  // The block that is in use is nearest to hand, so it may be all that a look had time for.
+  std::erase_if(candidates, [](const auto& entry) {
+    return entry.first.first->outcome == format::LookOutcome::kCutShort && entry.second.count == 1;
+  });
   const auto was_cut_short = [since](const Look& look) {
     return look.time >= since && look.outcome == format::LookOutcome::kCutShort;
   };

@@ -57,9 +57,9 @@ std::string Words(const problem::DroppedSpans& /*spans*/) {
 }
 
 std::string Words(const problem::PackedSteps& /*steps*/) {
-  return "Near MEMTRACE_MAX_SIZE, steps that repeat earlier ones were counted and not written out. Their sizes and "
-         "lines "
-         "are exact, but their times are approximate, and their addresses on a card are not known.";
+  return "Near MEMTRACE_MAX_SIZE, steps that repeat were only counted. Their sizes and lines are exact, but their "
+         "times "
+         "are approximate and their addresses on a card are not known. Of a long loop, charts show only some steps.";
 }
 
 std::string Words(const problem::RetiredWorkers& retired) {

@@ -83,6 +83,12 @@ void Catalog::NoteTexts(const CountedContext& context) {
   text_bytes_in_rows_ += MostEncodedBytes(TextOf(context.node)) + (context.placement != 0 ? kMostPlacementBytes : 0);
 }
 
+void Catalog::DefineThoseOfLastFile(Output& output, std::uint64_t budget) {
+  for (Id context = 1; context <= contexts_.size() && output.size() < budget; ++context) {
+    if (contexts_[context - 1].defined_in == file_ - 1) DefineSlow(context, output);
+  }
+}
+
 void Catalog::DefineSlow(Id context, Output& output) {
   contexts_[context - 1].defined_in = file_;
   const CountedContext& value = contexts_[context - 1].value;

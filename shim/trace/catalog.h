@@ -123,6 +123,8 @@ class Catalog {
   }
   // They are few, so each file starts with all of them.
   void DefineOperators(Output& output) const;
+  // Defines the contexts that the file before this one used, with their counts, until this one has `budget` bytes.
+  void DefineThoseOfLastFile(Output& output, std::uint64_t budget);
   void CountBlock(Id context) { ++contexts_[context - 1].value.blocks; }
   std::uint64_t BlocksOf(Id context) const { return contexts_[context - 1].value.blocks; }
   // A number that the caller keeps with each context. It starts at 0.

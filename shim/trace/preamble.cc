@@ -89,6 +89,7 @@ std::uint64_t Recorder::MostBytesOfNextFile() const {
 
 void Recorder::OpenNextFile(bool may_pack) {
   const KeepErrno keep;
+  const bool follows_packed = packer_.active();
   EndPackedFile();
   if (series_.empty()) {
     if (!MakeFolders(series_.Folder().view())) {
@@ -123,7 +124,7 @@ void Recorder::OpenNextFile(bool may_pack) {
   catalog_.BeginFile();
   thread_ = 0;
   if (pack) output_.Write<Row::kPacked>(ledger_.slots(), region_count_);
-  WritePreamble(max_size_ / kPreambleShare);
+  WritePreamble(max_size_ / kPreambleShare, follows_packed);
   output_.Flush();
   if (!output_.is_open()) return;
   if (!series_.Add(time, output_.size())) return output_.Fail(path.view(), ENOMEM);
@@ -163,7 +164,7 @@ std::uint64_t Recorder::MostPreambleBytes() const {
          (regions_.size() * sizeof(Region)) + looks_.most_repeated_bytes();
 }
 
-void Recorder::WritePreamble(std::uint64_t budget) {
+void Recorder::WritePreamble(std::uint64_t budget, bool follows_packed) {
   for (const Note& note : notes_) WriteNote(note);
   catalog_.DefineOperators(output_);
   WriteTotals();
@@ -184,6 +185,8 @@ void Recorder::WritePreamble(std::uint64_t budget) {
     if (parameter.description != Description{}) WriteDescribed(block, parameter.offset, parameter.description);
   }
   looks_.Repeat(catalog_, output_, budget);
+  // A reader that cannot unpack that file, or finds it cut back, counts its steps by these.
+  if (follows_packed) catalog_.DefineThoseOfLastFile(output_, budget);
   output_.Write<Row::kPreambleEnd>();
 }
 

@@ -201,7 +201,7 @@ class Recorder {
   std::uint64_t MostBytesOfNextFile() const;
   PageVector<std::uint64_t> KeyTimes() const;
   void MakeRoomFor(std::uint64_t size);
-  void WritePreamble(std::uint64_t budget);
+  void WritePreamble(std::uint64_t budget, bool follows_packed);
   void WriteEarlierMemory();
   void WriteLiveBlocks(std::uint64_t budget);
   std::uint64_t MostPreambleBytes() const;

@@ -129,6 +129,17 @@ def test_advice_is_true_of_the_program(cases, name, says, does_not_say):
     assert (says in message, does_not_say in message) == (True, False)
 
 
+def test_a_look_that_was_cut_short_does_not_blame_the_block_in_use(case_run, tmp_path):
+    (path,) = case_run("ctx_stores_output").files()
+    trace = json.loads(path.read_bytes())
+    in_cycle = {tuple(row[1:3]) for row in trace["rows"] if row[0] == 71 and row[5] == ".gate"}
+    rows = [row for row in trace["rows"] if row[0] != 72 or (row[2] and tuple(row[1:3]) not in in_cycle)]
+    rows = [[*row[:5], 1, *row[6:]] if row[0] == 70 else row for row in rows]
+    (tmp_path / path.name).write_text(json.dumps({**trace, "rows": rows}))
+    (leak,) = leaks(harness.report(tmp_path))
+    assert (leak["holder"], "cut short" in leak["message"]) == (None, True)
+
+
 def test_a_view_is_said_to_pin_its_storage(case_run):
     (leak,) = leaks(case_run("slice_pins_storage").report())
     assert "16.0 KiB views pin 2.00 MiB each; clone them" in leak["message"]

@@ -1,7 +1,9 @@
 """Near the size cap, steps that repeat are counted and not lost. The same program without a cap says what is right."""
 
+import itertools
 import json
 import shutil
+import subprocess
 import types
 from functools import partial
 from pathlib import Path
@@ -130,6 +132,46 @@ def test_a_kill_loses_no_event_and_leaves_right_totals_for_the_first_releases_re
     # That reader takes the highest of the rows 30, and skips rows from 40 up.
     totals = [row for row in replayed(packed).files[-1]["rows"] if row[:3] == [30, raw_trace.CPU, 0]]
     assert [max(row[field] for row in totals) for field in (4, 6, 7)] == figures(plain.files)["totals"]
+
+
+def test_the_steps_of_a_packed_file_are_counted_without_its_rows(runs, tmp_path):
+    """As the first release's reader sees every packed file."""
+    files = copy_of(runs("steady")[0], tmp_path)
+    for path in files:
+        file = json.loads(path.read_bytes())
+        rows = [row for row in file["rows"] if row[0] <= 80]
+        path.write_text(json.dumps({**file, "rows": rows}))
+    assert (figures(files)["steps"], figures(files)["dropped"] > 0) == (STEPS, True)
+
+
+def test_watch_follows_a_count_that_changes_in_place(tmp_path):
+    source = """
+        import sys
+        import torch
+
+        kept = []
+        for line in sys.stdin:
+            for _ in range(int(line)):
+                torch.empty(16)
+                kept.append(torch.empty(100, dtype=torch.uint8))
+            print(len(kept), flush=True)
+    """
+    env = {"LD_PRELOAD": harness.SHIM, "MEMTRACE_MAX_SIZE": "1MiB"}
+    job = [harness.PYTHON, harness.write_script(tmp_path, source)]
+    watch = [harness.MEMTRACE, "watch", "--json", "--every", "0.1s"]
+    with harness.started(job, cwd=tmp_path, env=env, stdin=subprocess.PIPE) as process:
+
+        def add(blocks):
+            print(blocks, file=process.stdin, flush=True)
+            return 100 * int(process.stdout.readline())
+
+        add(20_000)
+        assert "head" in raw_trace.load(max(tmp_path.glob("memtrace-out/*/*.json")))
+        with harness.started(watch, cwd=tmp_path) as watcher:
+            for blocks in 1, 7, 1000:
+                held = add(blocks)
+                levels = (json.loads(line)["devices"]["cpu"]["live_bytes"] for line in watcher.stdout)
+                assert held in itertools.islice(levels, 600)
 
 
 def test_a_loop_that_never_repeats_goes_back_to_plain_files_and_keeps_its_peak(runs):
