@@ -6,7 +6,7 @@ import json
 import sys
 
 import torch
-from profiling import profiled
+from profiled import profiled
 from torch import nn
 from torch.nn import functional as F
 

@@ -6,7 +6,7 @@ import runpy
 import sys
 from pathlib import Path
 
-from profiling import profiled
+from profiled import profiled
 
 
 def profile(script):
