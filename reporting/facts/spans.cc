@@ -1,6 +1,7 @@
 #include "reporting/facts/spans.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "reporting/replay/replay.h"
 #include "reporting/util/status.h"
@@ -21,14 +22,35 @@ void Tally(SpanDevice& usage, const Block& block, std::int64_t sign) {
   usage.at_own_peak.Add(block, sign);
 }
 
-// Sees every span, so it lets no turn with one be passed over.
-class EverySpan final : public SpanTracker {
+// Lets no turn of a loop be passed over that holds a part of a wanted span, unless the span lasts for many turns.
+class WantedSpans final : public SpanTracker {
  public:
-  using SpanTracker::SpanTracker;
+  WantedSpans(const ProcessState& state, std::function<void(const Span&)> ended,
+              const std::function<bool(const Region&)>& wanted)
+      : SpanTracker(state, std::move(ended)), wanted_(wanted) {}
+
+  void BeforeLastTurn() override { turn_.emplace(); }
+  void OnRegionBegin(const Region& region) override {
+    SpanTracker::OnRegionBegin(region);
+    if (turn_) turn_->push_back(region);
+  }
 
   void LimitRepeats(RepeatLimit& limit) override {
-    if (limit.has_regions) limit.turns = 0;
+    constexpr std::int64_t kManyTurns = 16;
+    std::vector<Region> next = std::exchange(turn_, std::nullopt).value_or(std::vector<Region>());
+    if (!limit.has_regions || next.empty()) return;
+    for (const auto& [number, span] : open()) {
+      if (number > next.back().id - (kManyTurns * std::ssize(next)) && wanted_(span.region)) limit.turns = 0;
+    }
+    for (std::int64_t turn = 0; turn < limit.turns; ++turn) {
+      for (Region& region : next) region.id += std::ssize(next);
+      if (std::ranges::any_of(next, wanted_)) limit.turns = turn;
+    }
   }
+
+ private:
+  const std::function<bool(const Region&)>& wanted_;
+  std::optional<std::vector<Region>> turn_;  // those that have begun in it
 };
 
 }  // namespace
@@ -154,7 +176,7 @@ absl::StatusOr<std::vector<SpanReport>> ListSpans(const Run& run, const ReportOp
       if (wanted(span.region)) spans.push_back(span);
     };
     ProcessState state;
-    EverySpan tracker(state, keep);
+    WantedSpans tracker(state, keep, wanted);
     MEMTRACE_RETURN_IF_ERROR(Replay(trace, state, tracker).ToEnd());
     for (const auto& [number, span] : tracker.open()) keep(span);
     Sites sites(state.info, state.definitions, options.own_code, options.with_source);

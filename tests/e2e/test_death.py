@@ -74,6 +74,7 @@ def test_sigkills_at_random_moments_lose_no_finished_event(tmp_path, kills):
     traced = {process.pid: process for process in raw_trace.processes(run, killed=True)}
     reported = {process["pid"]: process for process in run.report()["processes"]}
     assert len(run.printed) == kills
+    assert any("head" in process.files[-1] for process in traced.values())
     for pid, finished in run.printed.items():
         if finished:
             sizes = [block.size for block in traced[int(pid)].blocks]

@@ -12,6 +12,8 @@ import pytest
 
 import fake_gpu
 import harness
+import libtorch
+import namespaces
 import raw_trace
 from bench.suite import week
 from findings import child_files, leaks
@@ -66,6 +68,11 @@ def figures(files, device="cpu"):
 def held_at(files, when):
     at = report(*files, "--at", when)["devices"]["cpu"]["at"]
     return at["live_bytes"], sorted((entry["site"]["line"], entry["bytes"]) for entry in at["sites"])
+
+
+def span_on_cpu(files, number):
+    (span,) = json.loads(memtrace("spans", *files, "--number", number).stdout)["spans"]
+    return span["devices"]["cpu"]
 
 
 def bytes_per_step(run):
@@ -174,6 +181,18 @@ def test_watch_follows_a_count_that_changes_in_place(tmp_path):
                 assert held in itertools.islice(levels, 600)
 
 
+@pytest.mark.parametrize(("file_system", "writer"), [("tmpfs", "mapped"), ("ramfs", "buffered")])
+def test_packing_works_with_both_ways_to_write(tmp_path, file_system, writer):
+    job = ["sh", "-c", '"$@"; cp -r disk/. memtrace-out', "sh", *libtorch.churn(200_000)]
+    env = {"MEMTRACE_OUT": "disk", "MEMTRACE_MAX_SIZE": "1MiB"}
+    process = raw_trace.only_process(
+        trace(tmp_path, namespaces.on_disk(tmp_path / "disk", "rw", job, file_system), env=env)
+    )
+    assert (process.header["writer"], process.gaps) == (writer, 0)
+    assert len(process.blocks) == process.totals.allocations >= 200_000
+    assert any(file.get("head", [0])[0] > 300_000 for file in process.files)
+
+
 def test_a_loop_that_never_repeats_goes_back_to_plain_files_and_keeps_its_peak(runs):
     packed, plain = runs("never repeating")
     assert sum(path.stat().st_size for path in packed.files) <= MIB
@@ -200,6 +219,8 @@ def test_a_week_of_ten_million_leaking_steps_is_exact(runs, tmp_path):
     assert after["totals"][1] == before["totals"][1] + added * per_step
     assert after["findings"] == [("leak", LEAKING_LINE, pytest.approx(LEAK, rel=0.001))]
     assert held_at(files, "step:7654321")[0] == held_at(plain.files, "step:1000")[0] + (7654321 - 1000) * LEAK
+    early, late = (span_on_cpu(*pair) for pair in [(plain.files, 1000), (files, 7654321)])
+    assert late["peak_bytes"] == early["peak_bytes"] + (7654321 - 1000) * LEAK
 
 
 @pytest.mark.parametrize("row", [[83, 0, 1, 10**9], [84, -1, 1], [81, 0, 1, 2, 1, 10**9], [81, 0, 1, 10, 0, 0]])

@@ -24,8 +24,10 @@ for _ in range(int(sys.argv[1])):
     finished = memoryview(mmap.mmap(-1, 8)).cast("q")
     if (child := os.fork()) == 0:
         allocate_for_ever(finished)
-    # Some die while their trace is being created, and some after it has gone on to later files.
-    progress = random.choice([0, 0, 1, random.randrange(1000), random.randrange(10_000)])
+    # Some die while their trace is being created, some after it has gone on to later files, and some once it is packed.
+    progress = random.choice(
+        [0, 0, 1, random.randrange(1000), random.randrange(10_000), random.randrange(10_000, 20_000)]
+    )
     while finished[0] < progress:
         time.sleep(0.0005)
     time.sleep(random.uniform(0, 0.006))
