@@ -32,7 +32,7 @@ stand_in += {'link_with': stand_in_driver}
 stand_in_libraries = [shared_library('nvidia-ml', 'cuda/nvml.cc', name_suffix: 'so.1', kwargs: stand_in + shipped)]
 foreach name, sources : {
   'cublas': ['cuda/cublas.cc'],
-  'cudart': ['cuda/runtime.cc', 'cuda/runtime_stubs.cc', 'cuda/runtime_versions.cc'],
+  'cudart': ['cuda/late_threads.cc', 'cuda/runtime.cc', 'cuda/runtime_stubs.cc', 'cuda/runtime_versions.cc'],
   'cupti': ['cuda/cupti.cc', 'cuda/cupti_stubs.cc'],
   'cudnn': ['cuda/cudnn.cc', 'cuda/cudnn_rnn.cc', 'cuda/nccl.cc', 'cuda/unsupported.cc'],
 }

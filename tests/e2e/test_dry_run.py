@@ -45,6 +45,14 @@ def test_integers_and_masks_are_those_of_a_real_run(tmp_path):
     assert dry_runs.peak(run, "cpu") < 4096
 
 
+def test_a_job_that_ends_right_after_backward_does_not_abort(tmp_path):
+    program = harness.PROGRAMS / "late_autograd_thread.py"
+    run = fake_gpu.bare(tmp_path, program, env={"TORCH_AUTOGRAD_SHUTDOWN_WAIT_LIMIT": "0"})
+    if not run.stdout:
+        pytest.skip("this torch gives its autograd thread no Python object")
+    assert (run.stdout, run.stderr) == ("late\n", "")
+
+
 def test_a_made_up_value_is_a_doubt_where_it_can_steer_and_only_there(tmp_path):
     run = dry_runs.run(tmp_path, PROGRAMS / "steering.py")
     expected = {("value", line) for line in harness.marked_lines(run.script, "steers")}

@@ -5,7 +5,23 @@ import json
 import os
 import signal
 import sys
+import time
 from pathlib import Path
+
+
+def wait_for_autograd() -> None:
+    """PyTorch aborts, with or without memtrace, if Python shuts down while an autograd thread is still tidying up."""
+
+    def is_busy(task: Path) -> bool:
+        try:
+            name, _, figures = (task / "stat").read_text().rpartition(") ")
+        except OSError:  # the thread has ended
+            return False
+        return "(pt_autograd" in name and figures.startswith("R")
+
+    while any(map(is_busy, Path("/proc/self/task").iterdir())):
+        time.sleep(0.01)
+
 
 if __name__ == "__main__":
     faulthandler.enable()
@@ -17,3 +33,4 @@ if __name__ == "__main__":
     name, *arguments = sys.argv[1:]
     (program,) = [vars(part)[name] for part in (allocators, card, engine, neighbours, training) if name in vars(part)]
     print(FIGURES_PREFIX + json.dumps(program(*arguments) | {"pid": os.getpid()}), flush=True)
+    wait_for_autograd()
