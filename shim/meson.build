@@ -24,6 +24,7 @@ shim_core_sources = files(
   'trace/recorder.cc',
   'trace/recovery.cc',
   'trace/series.cc',
+  'stacks/known_walks.cc',
   'stacks/operators.cc',
   'stacks/python.cc',
   'stacks/python_code.cc',

@@ -120,8 +120,8 @@ void HistoryWriter::OnPreamble(const Preamble& preamble) {
   for (const EarlierMemory& missed : preamble.missed_memory) {
     if (missed.sample.anon >= 0) Put(kResident, {missed.sample.resident(), 1, missed.time});
   }
-  Put(kPreambleEnd,
-      {preamble.replaces_blocks, preamble.gap != nullptr, preamble.gap != nullptr ? preamble.gap->begin : 0});
+  Put(kPreambleEnd, {preamble.replaces_blocks, preamble.gap != nullptr || preamble.after_repeats,
+                     preamble.gap != nullptr ? preamble.gap->begin : repeats_begin_, preamble.after_repeats});
 }
 
 void HistoryWriter::OnDescribed(const Block& block, std::int64_t /*offset*/,
@@ -233,7 +233,7 @@ void HistoryVisitor::Apply(int type, const Fields& n) {
       lifetimes_[index].serial = 0;
       break;
     case kPreambleEnd:
-      return OnPreamble(n[0] != 0, n[1] != 0 ? std::optional(n[2]) : std::nullopt);
+      return OnPreamble(n[0] != 0, n[1] != 0 ? std::optional(Unplayed{n[2], n[3] != 0}) : std::nullopt);
     case kOom:
       return OnOom({.ordinal = n[0],
                     .time = n[1],

@@ -35,6 +35,12 @@ struct History {
   absl::Status status;  // of writing the file
 };
 
+// The time up to a preamble, when the history has none of its events.
+struct Unplayed {
+  Nanos begin = 0;
+  bool repeats = false;  // it holds turns of a loop that were only counted; otherwise the trace lacks it
+};
+
 // Does nothing until Begin.
 class HistoryWriter final : public Observer {
  public:
@@ -47,6 +53,7 @@ class HistoryWriter final : public Observer {
   std::unique_ptr<History> Finish();
 
   void BeforeBlocksReplaced() override;
+  void OnRepeats(const Repeats& repeats) override { repeats_begin_ = state_.now.time - repeats.duration; }
   void OnPreamble(const Preamble& preamble) override;
   void OnAlloc(const Block& block) override {
     if (history_ != nullptr) Enter(block, /*allocated=*/true, /*settles=*/true);
@@ -73,6 +80,7 @@ class HistoryWriter final : public Observer {
   const Evaluations& evaluations_;
   std::unique_ptr<History> history_;
   Instant last_;
+  Nanos repeats_begin_ = 0;
   std::vector<std::pair<std::uint32_t, std::int64_t>> replaced_;  // index and category
   std::map<std::string, std::int64_t> name_numbers_;
 };
@@ -103,7 +111,7 @@ class HistoryVisitor {
   virtual void OnEnded(const Lifetime& /*lifetime*/) {}
   // After an allocation or a free, however many lifetimes it began and ended.
   virtual void OnChanged(const Block& /*block*/) {}
-  virtual void OnPreamble(bool /*replaces_blocks*/, std::optional<Nanos> /*gap_begin*/) {}
+  virtual void OnPreamble(bool /*replaces_blocks*/, std::optional<Unplayed> /*unplayed*/) {}
   virtual void OnOom(const OomEvent& /*oom*/) {}
   virtual void OnResident(Instant /*at*/, std::int64_t /*bytes*/, bool /*in_gap*/) {}
   virtual void OnRegionEnd(const Region& /*region*/) {}

@@ -38,7 +38,7 @@ class WantedSpans final : public SpanTracker {
   void LimitRepeats(RepeatLimit& limit) override {
     constexpr std::int64_t kManyTurns = 16;
     std::vector<Region> next = std::exchange(turn_, std::nullopt).value_or(std::vector<Region>());
-    if (!limit.has_regions || next.empty()) return;
+    if (next.empty()) return;
     for (const auto& [number, span] : open()) {
       if (number > next.back().id - (kManyTurns * std::ssize(next)) && wanted_(span.region)) limit.turns = 0;
     }

@@ -54,8 +54,7 @@ void RecentLevels::Read(int device) {
 }
 
 void RecentLevels::CountShared(const Block& block, int sign) {
-  const bool shared = block.kind == format::Kind::kSharedCreated || block.kind == format::Kind::kSharedReceived;
-  if (!shared || block.key == 0 || block.device != format::kCpuDevice) return;
+  if (!format::IsShared(block.kind) || block.key == 0 || block.device != format::kCpuDevice) return;
   Shared& entry = shared_[block.key];
   entry = {block.size, entry.mappings + sign};
   if (entry.mappings <= 0) shared_.erase(block.key);

@@ -162,7 +162,6 @@ struct Repeats {
 struct RepeatLimit {
   std::int64_t turns = 0;
   Nanos until = std::numeric_limits<Nanos>::max();
-  bool has_regions = false;  // whether spans begin in each turn
 };
 
 }  // namespace memtrace

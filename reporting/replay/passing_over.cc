@@ -76,7 +76,7 @@ std::int64_t Unpacker::TurnsToPassOver() const {
   const auto cost = static_cast<double>(((kTurnsAfter + 1) * back_) + std::ssize(slots_) - last_group_);
   const double share = std::max(1 / kMostPlacesPlayed, cost / kEventsPlayedLater);
   const double wanted = std::min(static_cast<double>(state_.counts.events) * share, static_cast<double>(kMaxCount));
-  RepeatLimit limit{.turns = (static_cast<std::int64_t>(wanted) / back_) + 1, .has_regions = turn_->region_count > 0};
+  RepeatLimit limit{.turns = (static_cast<std::int64_t>(wanted) / back_) + 1};
   player_.LimitRepeats(limit);
   const std::int64_t end = std::min(stops_.back().position, times_.PositionAt(limit.until - file_time_));
   return std::min(limit.turns, ((end - history_.size()) / back_) - kTurnsAfter);

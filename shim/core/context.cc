@@ -64,7 +64,7 @@ Context BuildWithNative(const Section& section, const ContextRequest& request, c
   return context;
 }
 
-Digest WithNative(Digest key, const NativeStack& stack) { return key.Add(stack.digest.low).Add(stack.digest.high); }
+Digest WithNative(Digest key, const Digest& stack) { return key.Add(stack.low).Add(stack.high); }
 
 }  // namespace
 
@@ -81,16 +81,21 @@ void UnwindAndLearn(const Section& section, NativeStack& stack) {
 }
 
 [[gnu::noinline]] Id ContextWithNative(const Section& section, ContextRequest request, Digest key) {
-  const bool walked = Walk(CallerRegisters());
-  Id context = walked ? tracer->stacks.Recall(WithNative(key, tracer->walked)) : 0;
+  const Registers from = CallerRegisters();
+  const Digest* known = tracer->known_walks.Recall(key, from, this_thread.stack_top);
+  Id context = known != nullptr ? tracer->stacks.Recall(WithNative(key, *known)) : 0;
+  if (context != 0) return context;
+  const bool walked = Walk(from);
+  if (walked && known == nullptr) tracer->known_walks.Remember(key, from, tracer->walked);
+  context = walked ? tracer->stacks.Recall(WithNative(key, tracer->walked.digest)) : 0;
   if (context != 0) return context;
   OnOwnStack([&] {
     NativeStack stack;
     CaptureNative(section, walked, stack);
-    context = tracer->stacks.Recall(WithNative(key, stack));
+    context = tracer->stacks.Recall(WithNative(key, stack.digest));
     if (context != 0) return;
     context = Intern(section, BuildWithNative(section, request, stack));
-    tracer->stacks.Remember(WithNative(key, stack), context);
+    tracer->stacks.Remember(WithNative(key, stack.digest), context);
   });
   return context;
 }

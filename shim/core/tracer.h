@@ -11,6 +11,7 @@
 #include "shim/process/identity.h"
 #include "shim/process/memory_sampler.h"
 #include "shim/process/requests.h"
+#include "shim/stacks/known_walks.h"
 #include "shim/stacks/operators.h"
 #include "shim/stacks/python.h"
 #include "shim/stacks/stack_builder.h"
@@ -62,6 +63,7 @@ struct Tracer {
   StackBuilder stacks;
   Recorder recorder;
   UnwindCache unwind_cache;
+  KnownWalks known_walks;
   Operators operators;
   NativeStack walked{};  // the cache's latest result, which is too large for the program's stack
   FlatMap<std::uint64_t, std::uint64_t> borrowers;  // how many storages wrap each address

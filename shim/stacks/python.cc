@@ -116,15 +116,11 @@ bool Python::IsComplete(const void* frame) const {
 void Python::ListFrames(PageVector<PythonFrame>& frames) const {
   frames.Clear();
   for (const void* frame = TopFrame(); frame != nullptr; frame = Load<const void*>(frame, layout_.previous)) {
-    const PythonFrame read = Read(frame);
-    if (layout_.minor < 11) {
-      frames.Push(read);
-      continue;
-    }
+    if (IsComplete(frame)) frames.Push(Read(frame));
+    if (layout_.minor < 11) continue;
     const int owner = Load<std::uint8_t>(frame, layout_.owner);
     const bool from_native =
         owner >= kFirstInterpreterOwner || (layout_.is_entry != kAbsent && Load<bool>(frame, layout_.is_entry));
-    if (IsComplete(frame)) frames.Push(read);
     if (from_native && !frames.empty()) frames.back().from_native = true;
   }
 }

@@ -192,6 +192,7 @@ void UnwindCache::Learn(const NativeStack& stack) {
     guess = &site->caller;
     const UnwindStep step = site->step;
     if (step.way == UnwindStep::Way::kUnknown) return false;
+    stack.steps[depth] = step;
     stack.all_addresses[depth++] = from.ip;
     digest.Add(from.ip);
     if (step.way == UnwindStep::Way::kLast || depth == NativeStack::kCapacity) {

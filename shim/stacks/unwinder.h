@@ -58,6 +58,34 @@ bool LoadUnwinder();
 // of a fork that had other threads. Returns the highest stack address that it reached.
 std::uintptr_t Unwind(NativeStack& stack);
 
+// Calls `visit(address, value)` for each word of the stack that the walk from `from` depended on, in the order in which
+// it needed them. `stack` is that walk's result, and must still be there. Returns whether it also depended on
+// `from.bp`.
+template <typename Visit>
+[[gnu::no_sanitize("address", "thread")]] bool ForEachWordRead(Registers from, const NativeStack& stack, Visit visit) {
+  const auto read = [&visit](std::uintptr_t address) __attribute__((no_sanitize("address", "thread"))) {
+    const std::uintptr_t value = *reinterpret_cast<const std::uintptr_t*>(address);
+    visit(address, value);
+    return value;
+  };
+  bool uses_bp = false;
+  std::uintptr_t saved_bp = 0;  // where the present frame's rbp lies, or 0 while it is `from.bp`
+  for (std::size_t i = 0; i + 1 < stack.depth; ++i) {
+    const UnwindStep step = stack.steps[i];
+    if (step.way == UnwindStep::Way::kFromSp) {
+      from.sp += step.size;
+    } else {
+      uses_bp = uses_bp || saved_bp == 0;
+      const std::uintptr_t bp = saved_bp != 0 ? read(saved_bp) : from.bp;
+      from.sp = step.way == UnwindStep::Way::kFromBp ? bp + step.size : read(bp - step.size);
+      if (step.way == UnwindStep::Way::kRealigned) read((saved_bp = bp) + 8);
+    }
+    if (step.saved_bp != 0) saved_bp = from.sp - step.saved_bp;
+    read(from.sp - 8);
+  }
+  return uses_bp;
+}
+
 // Not thread-safe.
 class UnwindCache {
  public:

@@ -9,7 +9,7 @@ namespace {
 
 using format::Row;
 
-// A packed file has paid if an event took less than this, which is half of what it takes in a plain one.
+// A packed file has paid if an event took less than this, which is about a third of what it takes in a plain one.
 constexpr std::uint64_t kMostBytesPerEvent = 9;
 // After one that has not, so many plain files follow. The number doubles with each failure in a row, up to a limit.
 constexpr std::uint32_t kFirstWait = 8;

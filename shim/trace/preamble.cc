@@ -24,7 +24,7 @@ constexpr std::uint64_t kMostBytesPerRow = 256;  // of those without text
 constexpr std::size_t kMostDescribedGroups = 4096;
 
 // A reader passes over steps that repeat in a fixed order, and goes through all others one event at a time. Packed
-// files are kept for so many such events, which take it about 20 seconds at the default cap.
+// files are kept for so many such events, which take it about a minute at the default cap.
 constexpr std::uint64_t MostWork(std::uint64_t max_size) { return std::max(max_size, std::uint64_t{1} << 28); }
 constexpr std::uint64_t kPackedFilesForMostWork = 4;
 

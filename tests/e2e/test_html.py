@@ -10,6 +10,8 @@ import pytest
 import browser
 import harness
 import viewing
+from bench.suite import week
+from findings import child_files
 from harness import MIB
 
 MARKUP = "</script><img src=x onerror=console.error(1)><!--{{data}};"
@@ -344,6 +346,18 @@ def test_detail_that_the_size_cap_dropped_is_labelled(once, view):
     with view(run) as page:
         assert "not in the trace" in page.inner_text(".fidelity")
         assert_sites_equal(page, run.report()["devices"]["cpu"]["peak_sites"])
+
+
+def test_steps_that_were_only_counted_are_labelled(view, tmp_path):
+    env = {"PYTHONPATH": harness.ROOT / "python", "MEMTRACE_MAX_SIZE": "1MiB"}
+    run = harness.trace(tmp_path, harness.PROGRAMS / "repeating.py", "leaking until killed", env=env)
+    files = sorted(child_files(run, "leaking until killed"))
+    week.lengthen(files[-1], 1_000_000)
+    for path in set(run.out.rglob("*.json")) - set(files):
+        path.unlink()
+    with view(run) as page:
+        assert "In the pale stretches, the steps before go on repeating" in page.inner_text(".fidelity")
+        assert alive(page) == run.report()["devices"]["cpu"]["peak_bytes"]
 
 
 @pytest.mark.parametrize("command", ["diff", "check", "check with the baseline's run"])

@@ -6,8 +6,11 @@
 #include <gtest/gtest.h>
 
 #include <functional>
+#include <random>
 #include <thread>
 #include <vector>
+
+#include "shim/stacks/known_walks.h"
 
 namespace memtrace::shim {
 namespace {
@@ -100,6 +103,51 @@ TEST(Unwinder, KeepsTheInnerPartOfADeepStack) {
     walked.expected.resize(NativeStack::kCapacity - 8);
     EXPECT_EQ(walked.found, walked.expected);
   }
+}
+
+// Every stack of this test is offered under one hint, and compared with a walk of it.
+class Recogniser {
+ public:
+  Recogniser() { EXPECT_TRUE(LoadUnwinder()); }
+
+  [[gnu::noinline]] void Check() {
+    const Registers from = CallerRegisters();
+    NativeStack stack;
+    if (!cache_.Walk(from, top_, stack)) {
+      top_ = Unwind(stack);
+      return cache_.Learn(stack);
+    }
+    const Digest* known = walks_.Recall({}, from, top_);
+    if (known == nullptr) return walks_.Remember({}, from, stack);
+    EXPECT_EQ(*known, stack.digest);
+    EXPECT_EQ(walks_.Recall({}, from, from.sp + 64), nullptr);
+    ++recognised_;
+  }
+
+  int recognised() const { return recognised_; }
+
+ private:
+  UnwindCache cache_;
+  KnownWalks walks_;
+  std::uintptr_t top_ = 0;
+  int recognised_ = 0;
+};
+
+// A large frame leaves the return addresses of an earlier, deeper stack lying where they were.
+TEST(KnownWalks, TellsApartStacksThatEndAtTheSamePlace) {
+  Recogniser recogniser;
+  const std::function<void()> check = [&] { recogniser.Check(); };
+  std::mt19937 random(1);
+  constexpr int kRounds = 20'000;
+  for (int round = 0; round < kRounds; ++round) {
+    const auto outer = random() % 2 == 0 ? Descend : DescendRealigned;
+    const auto inner = random() % 2 == 0 ? Descend : DescendRealigned;
+    const auto depth = static_cast<int>(random() % 3);
+    const std::size_t inner_bytes = 16 * (1 + (random() % 4));
+    const std::size_t outer_bytes = 16 * (1 + (random() % 12));
+    outer(depth, outer_bytes, [&] { inner(1, inner_bytes, check); });
+  }
+  EXPECT_GT(recogniser.recognised(), kRounds / 2);
 }
 
 }  // namespace

@@ -97,11 +97,12 @@ class PerfettoVisitor final : public WindowVisitor {
                                NamesOf(oom.context).arguments, TensorArguments(oom.tensor, oom.context), "}"));
   }
 
-  void OnPreamble(bool replaces_blocks, std::optional<Nanos> gap_begin) override {
-    WindowVisitor::OnPreamble(replaces_blocks, gap_begin);
-    if (!gap_begin || !InWindow()) return;
-    const std::string span = EventWriter::Span("gap", R"("not in the trace")", 0);
-    writer_.Write("b", *gap_begin, span);
+  void OnPreamble(bool replaces_blocks, std::optional<Unplayed> unplayed) override {
+    WindowVisitor::OnPreamble(replaces_blocks, unplayed);
+    if (!unplayed || !InWindow()) return;
+    const std::string span = unplayed->repeats ? EventWriter::Span("repeats", R"("more of the same steps")", 0)
+                                               : EventWriter::Span("gap", R"("not in the trace")", 0);
+    writer_.Write("b", unplayed->begin, span);
     writer_.Write("e", now().time, span);
   }
 

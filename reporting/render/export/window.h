@@ -29,7 +29,7 @@ class WindowVisitor : public HistoryVisitor {
   virtual void Close(Nanos time) = 0;
 
   [[nodiscard]] bool InWindow() const { return stage_ == Stage::kOpen; }
-  void OnPreamble(bool /*replaces_blocks*/, std::optional<Nanos> /*gap_begin*/) override {
+  void OnPreamble(bool /*replaces_blocks*/, std::optional<Unplayed> /*unplayed*/) override {
     if (InWindow()) Settle(now().time);
   }
 

@@ -12,6 +12,7 @@ constexpr std::uint8_t kEvent = 1;
 constexpr std::uint8_t kPreamble = 2;
 constexpr std::uint8_t kGap = 4;
 constexpr std::uint8_t kOom = 8;
+constexpr std::uint8_t kRepeats = 16;
 
 // A search for a batch size can fail without end. Past this many, only those that the report lists get a moment.
 constexpr std::int64_t kMostOoms = 100;
@@ -74,15 +75,15 @@ void MomentChooser::OnChanged(const Block& block) {
   }
 }
 
-void MomentChooser::OnPreamble(bool replaces_blocks, std::optional<Nanos> gap_begin) {
+void MomentChooser::OnPreamble(bool replaces_blocks, std::optional<Unplayed> unplayed) {
   if (!replaces_blocks) return;
   for (auto& [id, device] : devices_) {
     const std::vector<Envelope::Stretch>& stretches = device.tensors.stretches();
     const std::int64_t level = live(id, Gauge::kTensors);
     if (stretches.empty() && level == 0) continue;
-    if (gap_begin && !stretches.empty()) {
-      const Nanos begin = std::max(*gap_begin, stretches.back().last.time);
-      device.tensors.Pin({begin, now().tick - 1}, stretches.back().level, kGap);
+    if (unplayed && !stretches.empty()) {
+      const Nanos begin = std::max(unplayed->begin, stretches.back().last.time);
+      device.tensors.Pin({begin, now().tick - 1}, stretches.back().level, unplayed->repeats ? kRepeats : kGap);
     }
     device.tensors.Pin(now(), level, kPreamble);
     const std::int64_t reserved = live(id, Gauge::kReserved);
@@ -123,6 +124,7 @@ std::vector<Moment> MomentChooser::MomentsOf(int device) const {
     const Envelope::Stretch& stretch = stretches[i];
     Moment moment{stretch.first, stretch.high_at, stretch.high, Moment::Kind::kHighest, (stretch.pin & kOom) != 0};
     if ((stretch.pin & kEvent) != 0) moment.kind = Moment::Kind::kExact;
+    if (stretch.pin == kRepeats) moment.kind = Moment::Kind::kRepeats;
     if (stretch.pin == kGap) {
       moment.kind = Moment::Kind::kGap;
       if (stretches[i - 1].pin == kPreamble) moments.pop_back();  // a file that is only a preamble needs one moment

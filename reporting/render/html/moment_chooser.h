@@ -20,6 +20,7 @@ struct Moment {
     kExact = 0,                     // one event, in a stretch that keeps them all
     kHighest = 1,                   // the highest instant of a stretch
     kGap = 2,                       // the trace has nothing from here to the next moment
+    kRepeats = 3,                   // the steps before go on repeating until the next moment
   };
 
   Nanos start = 0;
@@ -66,7 +67,7 @@ class MomentChooser : public HistoryVisitor {
   };
 
   void OnChanged(const Block& block) override;
-  void OnPreamble(bool replaces_blocks, std::optional<Nanos> gap_begin) override;
+  void OnPreamble(bool replaces_blocks, std::optional<Unplayed> unplayed) override;
   void OnOom(const OomEvent& oom) override;
   void OnResident(Instant at, std::int64_t bytes, bool /*in_gap*/) override { rss_.Add(at, bytes); }
   void OnRegionEnd(const Region& region) override;

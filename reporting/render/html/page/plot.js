@@ -183,7 +183,7 @@ class Plot {
   drawGaps() {
     const {series} = this;
     for (let m = this.first; m <= this.last; m++) {
-      if (series.kind[m] !== GAP) continue;
+      if (series.kind[m] !== GAP && series.kind[m] !== REPEATS) continue;
       const left = Math.max(LEFT, this.x(series.start[m]));
       const right = Math.min(LEFT + this.count, this.x(series.start[m + 1] ?? series.end));
       this.ink("--panel", 0.55);

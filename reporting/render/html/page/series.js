@@ -40,6 +40,7 @@ function lastAtMost(sorted, value) {
 const EXACT = 0;    // one event, in a stretch that keeps them all
 const HIGHEST = 1;  // the highest moment of a stretch, standing for all of it
 const GAP = 2;      // the trace has nothing from here to the next moment
+const REPEATS = 3;  // the steps before go on repeating until the next moment
 
 const MOMENT_WIDTH = 1000;  // on the evenly spaced axis
 

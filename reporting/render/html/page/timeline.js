@@ -270,7 +270,9 @@ class Timeline {
       sentences.push("Each pixel column shows its highest moment. Zoom in for single blocks.");
     }
     if (this.drawn !== this.series) sentences.push("Events are evenly spaced.");
-    if (plot.kinds.has(GAP)) sentences.push("Pale stretches are not in the trace: each repeats the last moment before it, and the level in it is not known.");
+    const both = plot.kinds.has(GAP) && plot.kinds.has(REPEATS);
+    if (plot.kinds.has(GAP)) sentences.push(`${both ? "Some pale" : "Pale"} stretches are not in the trace: each repeats the last moment before it, and the level in it is not known.`);
+    if (plot.kinds.has(REPEATS)) sentences.push(`In ${both ? "the other" : "the"} pale stretches, the steps before go on repeating. They are counted, but only the last level before them is drawn.`);
     const shortest = this.series.process.shortest_region;
     if (shortest > 0) sentences.push(`Regions shorter than ${formatDuration(shortest)} are not drawn.`);
     if (this.series.process.rss.time.length) sentences.push("RSS is sampled.");
