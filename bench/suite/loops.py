@@ -19,7 +19,7 @@ PLANS = {
     "conv": (16, 4),
     "threads1": (32, 4),
     "threads2": (32, 4),
-    "minilm": (32, 4),
+    "bert": (96, 4),
     "cuda": (64, 4),
 }
 # Starting Python and torch takes longer than these loops, so they share a process.

@@ -31,11 +31,11 @@ class Workload:
     allocations: int = 0  # per step and thread; 0 where it is not known without tracing
 
 
-def minilm() -> Workload:
-    """Fine-tuning of a pretrained encoder's six layers. The embedding is frozen, to keep page faults out."""
+def bert() -> Workload:
+    """Fine-tuning of the pretrained BERT-Tiny's two layers. The embedding is frozen, to keep page faults out."""
     from transformers import AutoModel
 
-    model = AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    model = AutoModel.from_pretrained("google/bert_uncased_L-2_H-128_A-2")
     model.train().embeddings.requires_grad_(False)
     optimizer = torch.optim.AdamW(model.encoder.parameters(), lr=1e-5)
     tokens = torch.randint(30_000, (2, 16))
@@ -87,7 +87,7 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "conv": lambda: Workload(bench.conv()[0]),
     "threads1": lambda: threads(1),
     "threads2": lambda: threads(2),
-    "minilm": minilm,
+    "bert": bert,
     "cuda": cuda,
 }
 
