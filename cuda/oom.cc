@@ -41,7 +41,8 @@ void AddUnusableBytes(int device, const format::Placement& request, Contents& ca
   }
 }
 
-void RecordRefusal(int device, std::uint64_t requested, std::optional<std::uint64_t> reserved) {
+void RecordRefusal(int device, std::uint64_t requested, std::optional<std::uint64_t> reserved,
+                   const format::Description& tensor) {
   const shim::KeepErrno keep;
   if (reserved) UseBackend(Backend::kNative);
   UpdateCard(device);
@@ -70,13 +71,16 @@ void RecordRefusal(int device, std::uint64_t requested, std::optional<std::uint6
                    .device_free = figures.device_free,
                    .placement = oom.placement,
                    .refusal = figures.refusal,
-                   .explanation = lines.view()});
+                   .explanation = lines.view(),
+                   .tensor = tensor});
 }
 
 }  // namespace
 
 void OnOom(int device, std::uint64_t requested, std::optional<std::uint64_t> reserved) {
-  if (!InForkedChild() && IsCard(device)) shim::OnOwnStack([&] { RecordRefusal(device, requested, reserved); });
+  if (InForkedChild() || !IsCard(device)) return;
+  const format::Description tensor = shim::DescribeRequest(device);
+  shim::OnOwnStack([&] { RecordRefusal(device, requested, reserved, tensor); });
 }
 
 }  // namespace memtrace::cuda

@@ -98,7 +98,7 @@ class Search {
       const bool seeded = tries < seeds.size() && seeds[tries] < fails;
       if (!seeded && fitted.empty()) return seeds.front();
       const std::int64_t value = seeded ? seeds[tries] : NextValue(fitted, fails, card_.capacity, misses);
-      if (value > grew_at * kLongestInVain * kLeap || value > kLargestValue) {
+      if (!seeded && (value > grew_at * kLongestInVain * kLeap || value > kLargestValue)) {
         return absl::FailedPreconditionError(absl::StrCat(
             "cannot tell the largest value: the job needs no more with {} = ", fitted.back().value, " than with ",
             grew_at, ", which fits. Is the value used, and is there enough data for a larger one?"));

@@ -7,6 +7,7 @@
 #include <tuple>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -84,7 +85,9 @@ std::string TensorUsage::Label() const {
   } else if (!op.empty()) {
     parts.push_back("from " + op);
   }
-  if (module && !module->empty()) parts.push_back("in " + *module);
+  // The layers of a bare nn.Sequential have only numbers, which need a word.
+  if (module && !module->empty())
+    parts.push_back((std::ranges::none_of(*module, absl::ascii_isalpha) ? "in layer " : "in ") + *module);
   std::erase(parts, "");
   return absl::StrJoin(parts, " ");
 }

@@ -1,5 +1,7 @@
 #include "shim/core/description.h"
 
+#include <algorithm>
+
 #include "shim/abi/torch.h"
 #include "shim/base/own_stack.h"
 #include "shim/core/context.h"
@@ -14,13 +16,16 @@ namespace {
 
 using format::Use;
 
+// Fewer than libunwind is asked for, so that one unwinding teaches all their steps.
+constexpr std::size_t kMostSlots = NativeStack::kCapacity - 16;
+
 // Belongs to the lock, and means nothing once that has been released.
 constinit Immortal<PageVector<const std::uintptr_t*>> slots;
 
 [[gnu::noinline]] std::uint16_t FindOperator(const Section& section, Id context, Registers from) {
   Operators& operators = tracer->operators;
   const auto list_slots = [&] {
-    return tracer->unwind_cache.ListSlots(from, this_thread.stack_top, tracer->python.evaluator(), *slots);
+    return tracer->unwind_cache.ListSlots(from, this_thread.stack_top, kMostSlots, *slots);
   };
   if (!operators.has_entries() && tracer->can_unwind) {
     PageVector<OperatorEntry> entries;
@@ -36,7 +41,11 @@ constinit Immortal<PageVector<const std::uintptr_t*>> slots;
   if (slots->empty()) return 0;
   // A stack that cannot be followed is remembered too, so that it is not tried for every block.
   Operators::Found found{.name = {}, .slot = slots->size() - 1};
-  if (listed) found = operators.Find(*slots);
+  const auto* python = std::ranges::find_if(*slots, [](const std::uintptr_t* slot) {
+    const Definition& evaluator = tracer->python.evaluator();
+    return *slot - reinterpret_cast<std::uintptr_t>(evaluator.address) < evaluator.size;
+  });
+  if (listed || python != slots->end()) found = operators.Find(*slots, python - slots->begin());
   Recorder& recorder = section.recorder();
   const std::uint16_t op = recorder.catalog().InternOperator(found.name.view(), recorder.output());
   operators.Remember(context, from.sp, *slots, found.slot, op);

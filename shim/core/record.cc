@@ -180,6 +180,12 @@ bool FitsCpuLimit(std::uint64_t size) {
   return size;
 }
 
+Description DescribeRequest(int device) {
+  const Section section;
+  if (!section || !IsDevice(device)) return {};
+  return DescribeNewBlock(section, CurrentContext(section, {.device = device}), device);
+}
+
 void RecordOom(const Oom& reported) {
   const Section section;
   if (!section || !IsDevice(reported.device)) return;
@@ -188,7 +194,6 @@ void RecordOom(const Oom& reported) {
   Recorder& recorder = section.recorder();
   const Id context = recorder.catalog().InternPlaced(
       CurrentContext(section, {.device = oom.device, .native = NativeNeed::kAlways}), oom.placement);
-  oom.tensor = DescribeNewBlock(section, context, oom.device);
   StartTrace(section, context);
   recorder.StopPacking();
   SampleMemory(section, Sampling::kWhatIsDue);

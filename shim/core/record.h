@@ -66,6 +66,8 @@ void RecordReturn(const void* address);
 // Call before the memory is released. Returns the block's size, or 0 if it is not known.
 std::uint64_t RecordFree(Gauge gauge, const void* address);
 
+// The tensor that the calling thread is asking for. Its operator can be told only on the program's own stack.
+format::Description DescribeRequest(int device);
 void RecordOom(const Oom& oom);
 
 // These four do not start a trace: they are kept until there is one, and repeated in each file.

@@ -53,7 +53,8 @@ void Reporter::reportOutOfMemory(std::int64_t size, std::size_t /*total_allocate
     cuda_listener::OnOom(*ordinal, requested, total_reserved);
   } else {
     RecordOom({.requested = requested,
-               .cause = std::exchange(refused, false) ? format::OomCause::kLimit : format::OomCause::kAllocator});
+               .cause = std::exchange(refused, false) ? format::OomCause::kLimit : format::OomCause::kAllocator,
+               .tensor = DescribeRequest(format::kCpuDevice)});
   }
 }
 

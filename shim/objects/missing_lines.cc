@@ -24,6 +24,7 @@ struct GeneratedLine {
 struct Generated {
   PageVector<GeneratedLine> lines;
   FlatMap<std::uint64_t, bool> files;
+  FlatMap<Digest, Id> cached_frames;
 };
 constinit Immortal<Generated> generated;
 
@@ -49,8 +50,33 @@ std::uint32_t SmallNumber(Object number) {
   return TypeName(TypeOf(number)) == "int" ? Load<std::uint32_t>(number, kIntegerDigits) : 0;
 }
 
-// `traceback` is a str as Python prints one, with a line like this for each frame: File "a.py", line 3, in forward
-Id StackOf(Catalog& catalog, Object traceback) {
+struct PrintedFrame {
+  std::string_view path;
+  int line;
+  std::string_view function;
+  std::string_view statement;
+};
+
+Id FreshFrame(Catalog& catalog, const PrintedFrame& frame) {
+  return tracer->stacks.InternLine(catalog, frame.path, frame.line, frame.function, {});
+}
+
+// Inductor's cache returns the tracebacks of whichever run first compiled the graph. That may have been before the file
+// was edited, or another script with the same model. Dynamo has put the files that it traced this time into linecache.
+Id CachedFrame(Catalog& catalog, const PrintedFrame& frame) {
+  const Digest key = Digest().Add(frame.path).Add(frame.line).Add(frame.function).Add(frame.statement);
+  if (const Id* known = generated->cached_frames.Find(key)) return *known;
+  const bool was_traced =
+      frame.statement.empty() || ItemOfText(FindGlobal("linecache", "cache"), frame.path) != nullptr;
+  const Id id =
+      was_traced ? tracer->stacks.InternLine(catalog, frame.path, frame.line, frame.function, frame.statement) : 0;
+  generated->cached_frames.Insert(key, id);
+  return id;
+}
+
+// `traceback` is a str as Python prints one. Each frame has a line like this, and then its statement if that is known:
+// File "a.py", line 3, in forward
+Id StackOf(Catalog& catalog, Object traceback, Id (*intern)(Catalog&, const PrintedFrame&)) {
   constexpr std::string_view kFile = "File \"";
   constexpr std::string_view kLine = "\", line ";
   constexpr std::string_view kFunction = ", in ";
@@ -61,10 +87,12 @@ Id StackOf(Catalog& catalog, Object traceback) {
     const std::size_t line_at = text.rfind(kLine);
     const std::size_t function_at = text.rfind(kFunction);
     if (!text.starts_with(kFile) || function_at == std::string_view::npos || line_at > function_at) continue;
-    const auto line = static_cast<int>(LeadingInteger(Tail(text, line_at + kLine.size())).value_or(0));
-    const Id frame = tracer->stacks.InternLine(catalog, Tail(Head(text, line_at), kFile.size()), line,
-                                               Tail(text, function_at + kFunction.size()));
-    stack = catalog.InternStack(stack, frame);
+    const std::string_view next = Strip(Head(rest, rest.find('\n')));
+    const PrintedFrame frame{.path = Tail(Head(text, line_at), kFile.size()),
+                             .line = static_cast<int>(LeadingInteger(Tail(text, line_at + kLine.size())).value_or(0)),
+                             .function = Tail(text, function_at + kFunction.size()),
+                             .statement = next.starts_with(kFile) ? "" : next};
+    stack = catalog.InternStack(stack, intern(catalog, frame));
   }
   return stack;
 }
@@ -112,8 +140,8 @@ bool ReadGraph(Catalog& catalog, Id file) {
     const std::string_view text = Strip(TakeUntil(rest, '\n'));
     const Object* found = metas.Find(Digest().Add(Head(text, text.find_first_of(" :"))));
     const Object meta = found != nullptr ? *found : nullptr;
-    generated->lines.Push(
-        {file, ++line, StackOf(catalog, ItemOf(meta, "stack_trace")), catalog.InternText(LayerPathOf(meta).view())});
+    generated->lines.Push({file, ++line, StackOf(catalog, ItemOf(meta, "stack_trace"), FreshFrame),
+                           catalog.InternText(LayerPathOf(meta).view())});
   }
   return true;
 }
@@ -126,7 +154,7 @@ bool ReadInductorFile(Catalog& catalog, Id file) {
   const std::span<const Object> lines = ItemsOf(map[0]);
   const std::span<const Object> tracebacks = ItemsOf(map[1]);
   for (std::size_t i = 0; i < std::min(lines.size(), tracebacks.size()); ++i) {
-    generated->lines.Push({file, SmallNumber(lines[i]), StackOf(catalog, tracebacks[i]), 0});
+    generated->lines.Push({file, SmallNumber(lines[i]), StackOf(catalog, tracebacks[i], CachedFrame), 0});
   }
   return true;
 }

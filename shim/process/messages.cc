@@ -79,7 +79,8 @@ Text<384> TensorWords(const Catalog& catalog, const Description& tensor) {
   if (tensor.use == format::Use::kScratch) text.Add("scratch");
   if (tensor.op != 0) text.Add(text.empty() ? "" : " ", "from ", catalog.OperatorName(tensor.op));
   const Text<256> path = LayerPath(catalog, tensor.layer);
-  if (!path.empty()) text.Add(text.empty() ? "" : " ", "in ", Printable{path.view()});
+  const bool only_numbers = path.view().find_first_not_of("0123456789.") == std::string_view::npos;
+  if (!path.empty()) text.Add(text.empty() ? "" : " ", only_numbers ? "in layer " : "in ", Printable{path.view()});
   return text;
 }
 

@@ -50,9 +50,12 @@ void Operators::NoteSchema(std::string_view name, std::string_view overload) {
 // Autograd passes an operator on by its `redispatch`, so the outermost of those is the operator that autograd records
 // and that a dispatch mode sees: `linear` comes out as `addmm`, and the copies inside a kernel as that kernel's.
 // Without autograd there is none, and the nearest is the innermost operator that does more than allocate.
-Operators::Found Operators::Find(Slots slots) {
+//
+// An operator can be handled in Python, as under a dispatch mode or in a dry run, so the search goes on past Python's
+// frames. A mere `call` out there may be running a hook, so it counts only if there is nothing else.
+Operators::Found Operators::Find(Slots slots, std::size_t below_python) {
   const OperatorEntry* best = nullptr;
-  Found found{.name = {}, .slot = slots.size() / 2};
+  Found found{.name = {}, .slot = below_python / 2};
   const auto rank = [](const OperatorEntry* entry) {
     if (entry == nullptr) return 0;
     return OnlyAllocates(entry->identifier) ? 1 : (entry->redispatch ? 3 : 2);
@@ -61,6 +64,7 @@ Operators::Found Operators::Find(Slots slots) {
     const OperatorEntry* after = std::ranges::upper_bound(entries_, *slots[i], {}, &OperatorEntry::start);
     if (after == entries_.begin() || *slots[i] - after[-1].start >= after[-1].size) continue;
     const OperatorEntry* entry = after - 1;
+    if (i >= below_python && best != nullptr && !entry->redispatch) continue;
     if (rank(entry) > rank(best) || (rank(entry) == rank(best) && entry->redispatch)) {
       best = entry;
       found.slot = i;

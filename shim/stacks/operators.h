@@ -63,8 +63,9 @@ class Operators {
     Text<96> name;         // empty if the thread is in no operator
     std::size_t slot = 0;  // of the return address inside it
   };
-  // `slots` are the places of a stack's return addresses, innermost first.
-  Found Find(Slots slots);
+  // `slots` are the places of a stack's return addresses, innermost first. The first `below_python` of them lie inside
+  // the innermost Python frame.
+  Found Find(Slots slots, std::size_t below_python);
   void Remember(std::uint32_t context, std::uintptr_t sp, Slots slots, std::size_t slot, std::uint16_t op);
 
  private:

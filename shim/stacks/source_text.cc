@@ -1,5 +1,8 @@
 #include "shim/stacks/source_text.h"
 
+#include <algorithm>
+#include <ranges>
+
 #include "format/secrets.h"
 
 namespace memtrace::shim {
@@ -21,6 +24,20 @@ int ParentOf(const SourceText& source, int line) { return Has(source, line) ? so
 std::string_view KeywordOf(std::string_view statement) {
   if (statement.starts_with("async ")) TakeUntil(statement, ' ');
   return TakeUntil(statement, ' ');
+}
+
+// A traceback is in UTF-8, whatever the file is in.
+bool AreSameInAscii(std::string_view one, std::string_view other) {
+  const auto ascii = std::views::filter([](char c) { return (c & 0x80) == 0; });
+  return std::ranges::equal(one | ascii, other | ascii);
+}
+
+std::string_view EnclosingFunction(const SourceText& source, int line) {
+  while ((line = ParentOf(source, line)) != 0) {
+    const std::string_view statement = StrippedLine(source, line);
+    if (KeywordOf(statement) == "def") return AfterLast(Strip(Head(statement, statement.find_first_of("(["))), ' ');
+  }
+  return "<module>";
 }
 
 }  // namespace
@@ -65,6 +82,17 @@ std::string_view SourceText::EnclosingClass(int line) const {
     if (keyword == "class") return Strip(Tail(Head(statement, statement.find_first_of("(:")), keyword.size()));
   }
   return {};
+}
+
+int SourceText::Locate(int line, std::string_view statement, std::string_view function) const {
+  if (text.empty() || AreSameInAscii(StrippedLine(*this, line), statement)) return line;
+  int found = 0;
+  for (line = 1; Has(*this, line); ++line) {
+    if (!AreSameInAscii(StrippedLine(*this, line), statement) || EnclosingFunction(*this, line) != function) continue;
+    if (found != 0) return 0;
+    found = line;
+  }
+  return found;
 }
 
 int SourceText::EnclosingScope(int line) const {

@@ -1,4 +1,4 @@
-// Answers questions about the lines of one Python file, each in a time that does not grow with the file.
+// Answers questions about the lines of one Python file, all but Locate in a time that does not grow with the file.
 #pragma once
 
 #include <cstdint>
@@ -30,6 +30,10 @@ struct SourceText {
 
   // The line of the innermost `for`, `while` or `def` around `line`, going by indentation. 0 if there is none.
   int EnclosingScope(int line) const;
+
+  // Where the statement that a traceback of some earlier version quoted at `line` is now: still there, or else at the
+  // only such line in a function of that name. 0 if it is gone or cannot be told from another.
+  int Locate(int line, std::string_view statement, std::string_view function) const;
 
   std::string_view text;
   std::span<const IndexedLine> lines;

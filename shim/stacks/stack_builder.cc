@@ -96,9 +96,12 @@ Id StackBuilder::InternFrame(const Python& python, Catalog& catalog, const Pytho
       });
 }
 
-Id StackBuilder::InternLine(Catalog& catalog, std::string_view path, int line, std::string_view function) {
+Id StackBuilder::InternLine(Catalog& catalog, std::string_view path, int line, std::string_view function,
+                            std::string_view statement) {
   const Origin origin{catalog.InternFile(path),
                       format::IsNotebookCell(path) ? sources_.WithoutText() : sources_.Original(Path::Of(path))};
+  if (!statement.empty()) line = sources_.TextOf(origin.version, Path::Of(path)).Locate(line, statement, function);
+  if (line == 0) return 0;
   return InternSourceFrame(catalog, origin, line, catalog.InternText(function), [&](const SourceText& source) {
     return catalog.InternText(source.EnclosingClass(source.EnclosingScope(line)));
   });

@@ -43,8 +43,10 @@ class StackBuilder {
   // The code of nn.Module's __call__, once it has been seen.
   const void* module_call() const { return module_call_; }
 
-  // The frame of a line that only a text names.
-  Id InternLine(Catalog& catalog, std::string_view path, int line, std::string_view function);
+  // The frame of a line that only a text names. If that text may be out of date, `statement` is what it quoted, and the
+  // result is the frame where that is now, or 0.
+  Id InternLine(Catalog& catalog, std::string_view path, int line, std::string_view function,
+                std::string_view statement);
 
   // Frames of generated code and of notebooks' cells, whose lines only Python's objects have. The caller empties this.
   PageVector<Id>& frames_without_lines() { return frames_without_lines_; }

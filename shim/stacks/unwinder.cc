@@ -205,11 +205,11 @@ void UnwindCache::Learn(const NativeStack& stack) {
   }
 }
 
-bool UnwindCache::ListSlots(Registers from, std::uintptr_t top, const Definition& last,
+bool UnwindCache::ListSlots(Registers from, std::uintptr_t top, std::size_t most,
                             PageVector<const std::uintptr_t*>& slots) {
   slots.Clear();
   if (top - from.sp > kLargestStack) return false;
-  while (from.ip - reinterpret_cast<std::uintptr_t>(last.address) >= last.size) {
+  while (slots.size() < most) {
     const std::uint32_t* index = indices_.Find(from.ip);
     if (index == nullptr || !slots.Push(reinterpret_cast<const std::uintptr_t*>(from.sp) - 1)) return false;
     const UnwindStep step = sites_[*index].step;

@@ -10,7 +10,6 @@
 #include "shim/base/digest.h"
 #include "shim/base/flat_map.h"
 #include "shim/base/pages.h"
-#include "shim/base/symbols.h"
 
 namespace memtrace::shim {
 
@@ -94,8 +93,8 @@ class UnwindCache {
   // Walks the stack from `from`, reading nothing at or above `top`. False if it meets a step that it does not know.
   bool Walk(Registers from, std::uintptr_t top, NativeStack& stack);
 
-  // The same, but lists where each return address lies, and stops before the first one inside `last`.
-  bool ListSlots(Registers from, std::uintptr_t top, const Definition& last, PageVector<const std::uintptr_t*>& slots);
+  // The same, but lists where each return address lies, as far as it gets and up to `most` of them.
+  bool ListSlots(Registers from, std::uintptr_t top, std::size_t most, PageVector<const std::uintptr_t*>& slots);
 
  private:
   struct Site {

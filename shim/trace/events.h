@@ -32,7 +32,7 @@ struct Oom {
   format::Placement placement{};
   format::Refusal refusal{};
   std::string_view explanation{};  // whole lines, shown on stderr after the largest holders
-  Description tensor{};            // filled in by RecordOom
+  Description tensor{};            // from DescribeRequest
 };
 
 // The process's memory in bytes. -1 means not measured.

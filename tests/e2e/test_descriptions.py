@@ -15,6 +15,7 @@ MARKER = 1 << 28
 EAGER = [
     "refused_request",
     "kinds_of_tensor",
+    "handled_in_python",
     "on_another_thread",
     "rebuilt_models",
     "never_called",
@@ -63,12 +64,19 @@ def test_each_way_to_make_a_tensor_gives_its_shape_and_raw_storage_gives_none(ru
 
 
 @pytest.mark.matrix
+def test_a_dispatch_mode_hides_no_operator_and_a_pack_hook_keeps_its_own(run):
+    expected = [([5], "aten::ones"), *(([5], f"aten::{name}") for name in ("sin", "cos", "exp")), ([9], "aten::empty")]
+    assert sorted(tensors(run, "handled_in_python", "operator")) == sorted(expected)
+
+
+@pytest.mark.matrix
 def test_an_oom_names_the_tensor_in_the_report_and_on_stderr(run):
     (oom,) = child_report(run, "refused_request")["ooms"]
     side = 2 << 22
     expected = {"shape": [1, 3, side, side], "dtype": "float32", "operator": "aten::upsample_nearest2d", "module": "1"}
     assert expected.items() <= oom["tensor"].items() and oom["tensor"]["bytes"] == 12 * side * side
     assert f"the request was for [1, 3, {side}, {side}] float32 from aten::upsample_nearest2d" in run.stderr
+    assert "from aten::upsample_nearest2d in layer 1" in " ".join(run.text().split())
 
 
 @pytest.mark.matrix
@@ -143,7 +151,9 @@ def test_new_shapes_without_end_add_no_definitions(run):
 
 @pytest.fixture(scope="module")
 def compiled(once):
+    # The kernels are kept, but not the graphs, which another checkout may have compiled.
     env = {"TORCHINDUCTOR_CACHE_DIR": CACHE / "inductor", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    env |= {"TORCHINDUCTOR_FX_GRAPH_CACHE": "0", "TORCHINDUCTOR_AUTOGRAD_CACHE": "0"}
     names = "aot_eager", "inductor", "compiled_training"
     return once("described-compiled", lambda folder: trace(folder, SCRIPT, *names, env=env))
 
@@ -161,6 +171,25 @@ def test_compiled_code_is_mapped_back_to_the_users_lines(compiled, backend):
     assert linear["site"]["source"].startswith("x = self.linear(x)")
     if backend == "aot_eager":
         assert sorted(t["module"] for t in linear["tensors"]) == [f"_orig_mod.blocks.{i}.linear" for i in range(3)]
+
+
+def test_a_graph_from_inductors_cache_is_never_charged_to_the_lines_of_another_version(tmp_path):
+    source = """
+        import torch
+        from torch._dynamo.utils import counters
+        def square(x):  # entry
+            return x @ x  # product
+        kept = torch.compile(square)(torch.ones(300, 300))
+        print(counters["inductor"]["fxgraph_cache_hit"])
+    """
+    env = {"TORCHINDUCTOR_CACHE_DIR": tmp_path / "cache", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    env["TORCHINDUCTOR_VEC_ISA_OK"] = "0"
+    edited = source.replace("def square", "import os\n        import sys\n        def square")
+    for folder, text, hits, mark in ("a", source, 0, "product"), ("a", edited, 1, "product"), ("b", edited, 1, "entry"):
+        run = trace(tmp_path / folder, text, env=env)
+        sites = run.report()["devices"]["cpu"]["peak_sites"]
+        (site,) = [each["site"] for each in sites if any(t["operator"] != "aten::ones" for t in each["tensors"])]
+        assert (run.printed, site["line"]) == (hits, run.line(mark))
 
 
 TRAIN = """

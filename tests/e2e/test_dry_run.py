@@ -45,6 +45,22 @@ def test_integers_and_masks_are_those_of_a_real_run(tmp_path):
     assert dry_runs.peak(run, "cpu") < 4096
 
 
+def test_blocks_and_a_refused_request_have_the_operators_of_a_real_run(tmp_path):
+    source = """
+        import contextlib, torch
+        weight = torch.randn(512, 512, device="cuda", requires_grad=True)
+        product = weight @ weight
+        kept = torch.relu(product), torch.nn.functional.gelu(product), product + 1, product.half()
+        with contextlib.suppress(torch.OutOfMemoryError):
+            torch.outer(weight.flatten(), weight.flatten())
+    """
+    for run in fake_gpu.trace(tmp_path / "real", source), dry_runs.run(tmp_path / "dry", source):
+        (oom,) = run.report()["ooms"]
+        made = sorted(t["operator"] for site in oom["live"]["sites"] for t in site["tensors"] if t["shape"])
+        assert made == [f"aten::{name}" for name in ("_to_copy", "add", "gelu", "mm", "randn", "relu")]
+        assert oom["tensor"]["operator"] == "aten::mul"
+
+
 def test_a_job_that_ends_right_after_backward_does_not_abort(tmp_path):
     program = harness.PROGRAMS / "late_autograd_thread.py"
     run = fake_gpu.bare(tmp_path, program, env={"TORCH_AUTOGRAD_SHUTDOWN_WAIT_LIMIT": "0"})

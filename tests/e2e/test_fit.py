@@ -39,6 +39,18 @@ def test_it_finds_the_largest_value_and_the_smallest_card(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["train.py"]
 
 
+def test_the_largest_value_can_be_a_count_of_tokens(tmp_path):
+    source = """
+        import sys, torch
+        cache = torch.empty(int(sys.argv[1]), 64 << 10, dtype=torch.uint8, device="cuda")
+    """
+    answer = dry_runs.fit(tmp_path, source, "{}", card="a100-80gb:4GiB")
+    most = (4 * GIB - CONTEXT) // (64 << 10)
+    assert answer["largest"] == most
+    # An expandable segment grows by 20 MiB at a time.
+    assert [each["largest"] for each in answer["alternatives"]] == [most - most % (20 * MIB // (64 << 10))]
+
+
 # Under a shell no probe is forked, and a job that looks at its card is not replayed.
 @pytest.mark.parametrize(
     "wrapper, look",

@@ -36,6 +36,23 @@ TEST(SourceLine, IgnoresAByteOrderMarkIndentationAndCrLf) {
   for (const int line : {0, 2, 4}) EXPECT_EQ(file.source.Quote(line).view(), "");
 }
 
+TEST(SourceLine, IsFoundAgainByItsTextUnlessThatIsAmbiguous) {
+  const Indexed file(
+      "def first(x):\n"
+      "    x = relu(x)\n"
+      "async def second(x):\n"
+      "    if x:\n"
+      "        x = relu(x)\n"
+      "    x = norm(x)  # caf\xe9\n"
+      "    x = drop(x)\n"
+      "    x = drop(x)\n");
+  EXPECT_EQ(file.source.Locate(8, "x = drop(x)", "second"), 8);
+  EXPECT_EQ(file.source.Locate(1, "x = relu(x)", "second"), 5);
+  EXPECT_EQ(file.source.Locate(99, "x = norm(x)  # café", "second"), 6);
+  EXPECT_EQ(file.source.Locate(1, "x = drop(x)", "second"), 0);
+  EXPECT_EQ(file.source.Locate(2, "x = gelu(x)", "first"), 0);
+}
+
 TEST(EnclosingClass, FindsOnlyTheClassWhoseBodyHoldsTheDefinition) {
   const Indexed file(
       "class Net(nn.Module):\n"

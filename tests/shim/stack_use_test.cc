@@ -58,7 +58,7 @@ TEST(StackUse, StaysUnderItsStatedBound) {
       {"a heap sample", [] { RecordHeapSample(Address(1), 1 << 16); }},
       {"the first tensor", [] { RecordAlloc(Kind::kOwned, format::kCpuDevice, Address(1), 1 << 20); }},
       {"new files", FillSeveralFiles},
-      {"an OOM", [] { RecordOom({.requested = 1 << 30}); }},
+      {"an OOM", [] { RecordOom({.requested = 1 << 30, .tensor = DescribeRequest(format::kCpuDevice)}); }},
       {"notes",
        [] {
          RecordDevice(0, "GPU-0", "a card", 1 << 30);

@@ -6,6 +6,7 @@ import threading
 import torch
 from forked import run_each
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 MARKER = 1 << 28
 KEPT = []
@@ -37,6 +38,19 @@ def kinds_of_tensor():
     kept += [torch.UntypedStorage(999)]
     x = torch.ones(11)
     kept += [function(x) for function in (torch.sin, torch.cos, torch.exp, torch.sin)]
+    mark_peak()
+
+
+def handled_in_python():
+    class PassingOn(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            return operator(*args, **(kwargs or {}))
+
+    x = torch.ones(5)
+    with PassingOn():
+        kept = [function(x) for function in (torch.sin, torch.cos, torch.exp)]
+    with torch.autograd.graph.saved_tensors_hooks(lambda _: torch.empty(9), lambda packed: packed):
+        kept.append(x.detach().requires_grad_().sin().grad_fn)
     mark_peak()
 
 
@@ -193,6 +207,7 @@ def compiled(backend, layers=3, trains=False):
 
 PROGRAMS = [refused_request, kinds_of_tensor, on_another_thread, rebuilt_models, never_called, tied_weights]
 PROGRAMS += [peak_in_backward, outputs_and_leaves, accumulator, autocast, closure, every_request_a_new_shape]
+PROGRAMS += [handled_in_python]
 run_each(
     {program.__name__: program for program in PROGRAMS}
     | {"evaluation": lambda: phases(True), "teacher": lambda: phases(False)}
