@@ -41,10 +41,8 @@ constinit Immortal<PageVector<const std::uintptr_t*>> slots;
   if (slots->empty()) return 0;
   // A stack that cannot be followed is remembered too, so that it is not tried for every block.
   Operators::Found found{.name = {}, .slot = slots->size() - 1};
-  const auto* python = std::ranges::find_if(*slots, [](const std::uintptr_t* slot) {
-    const Definition& evaluator = tracer->python.evaluator();
-    return *slot - reinterpret_cast<std::uintptr_t>(evaluator.address) < evaluator.size;
-  });
+  const auto* python =
+      std::ranges::find_if(*slots, [](const std::uintptr_t* slot) { return tracer->python.IsInEvaluator(*slot); });
   if (listed || python != slots->end()) found = operators.Find(*slots, python - slots->begin());
   Recorder& recorder = section.recorder();
   const std::uint16_t op = recorder.catalog().InternOperator(found.name.view(), recorder.output());

@@ -63,11 +63,10 @@ Id FreshFrame(Catalog& catalog, const PrintedFrame& frame) {
 
 // Inductor's cache returns the tracebacks of whichever run first compiled the graph. That may have been before the file
 // was edited, or another script with the same model. Dynamo has put the files that it traced this time into linecache.
-Id CachedFrame(Catalog& catalog, const PrintedFrame& frame) {
+Id CachedFrame(Catalog& catalog, const PrintedFrame& frame, Object linecache) {
   const Digest key = Digest().Add(frame.path).Add(frame.line).Add(frame.function).Add(frame.statement);
   if (const Id* known = generated->cached_frames.Find(key)) return *known;
-  const bool was_traced =
-      frame.statement.empty() || ItemOfText(FindGlobal("linecache", "cache"), frame.path) != nullptr;
+  const bool was_traced = frame.statement.empty() || ItemOfText(linecache, frame.path) != nullptr;
   const Id id =
       was_traced ? tracer->stacks.InternLine(catalog, frame.path, frame.line, frame.function, frame.statement) : 0;
   generated->cached_frames.Insert(key, id);
@@ -76,7 +75,8 @@ Id CachedFrame(Catalog& catalog, const PrintedFrame& frame) {
 
 // `traceback` is a str as Python prints one. Each frame has a line like this, and then its statement if that is known:
 // File "a.py", line 3, in forward
-Id StackOf(Catalog& catalog, Object traceback, Id (*intern)(Catalog&, const PrintedFrame&)) {
+template <typename Intern>
+Id StackOf(Catalog& catalog, Object traceback, Intern intern) {
   constexpr std::string_view kFile = "File \"";
   constexpr std::string_view kLine = "\", line ";
   constexpr std::string_view kFunction = ", in ";
@@ -153,8 +153,12 @@ bool ReadInductorFile(Catalog& catalog, Id file) {
   if (map.size() != 2) return true;
   const std::span<const Object> lines = ItemsOf(map[0]);
   const std::span<const Object> tracebacks = ItemsOf(map[1]);
+  const Object linecache = FindGlobal("linecache", "cache");
+  const auto intern = [linecache](Catalog& into, const PrintedFrame& frame) {
+    return CachedFrame(into, frame, linecache);
+  };
   for (std::size_t i = 0; i < std::min(lines.size(), tracebacks.size()); ++i) {
-    generated->lines.Push({file, SmallNumber(lines[i]), StackOf(catalog, tracebacks[i], CachedFrame), 0});
+    generated->lines.Push({file, SmallNumber(lines[i]), StackOf(catalog, tracebacks[i], intern), 0});
   }
   return true;
 }

@@ -50,6 +50,9 @@ class Python {
   const PythonLayout& layout() const { return layout_; }
   // The function that runs bytecode.
   const Definition& evaluator() const { return evaluator_; }
+  bool IsInEvaluator(std::uintptr_t address) const {
+    return address - reinterpret_cast<std::uintptr_t>(evaluator_.address) < evaluator_.size;
+  }
   bool IsShuttingDown() const { return is_finalizing_ != nullptr && is_finalizing_() != 0; }
 
   // Adds the position of every frame. False if the thread has none.

@@ -214,18 +214,18 @@ Path StackBuilder::Locate(std::string_view name) const {
 Id StackBuilder::BuildMerged(const Python& python, Catalog& catalog, Id base, std::span<const std::uintptr_t> addresses,
                              std::span<const LoadedModule> modules) {
   static constexpr char kInThisLibrary = 0;
-  const Definition& evaluator = python.evaluator();
   const std::size_t python_count = std::min(frames_.size(), python_ids_.size());
   std::size_t next_python = 0;
   merged_ids_.Clear();
   for (std::size_t i = 0; i < addresses.size(); ++i) {
     const LoadedModule& module = modules[i];
-    if (addresses[i] - reinterpret_cast<std::uintptr_t>(evaluator.address) < evaluator.size) {
+    if (python.IsInEvaluator(addresses[i])) {
       for (bool entered = false; !entered && next_python < python_count; ++next_python) {
         merged_ids_.Push(python_ids_[next_python]);
         entered = frames_[next_python].from_native;
       }
-    } else if (!module.Holds(evaluator.address) && !module.Holds(&kInThisLibrary) && addresses[i] > module.base) {
+    } else if (!module.Holds(python.evaluator().address) && !module.Holds(&kInThisLibrary) &&
+               addresses[i] > module.base) {
       const std::uint64_t address = std::min(addresses[i] - 1 - module.base, format::kLargestInteger);
       merged_ids_.Push(catalog.InternNativeFrame(InternModule(catalog, module), address));
     }
