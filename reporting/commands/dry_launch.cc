@@ -73,9 +73,10 @@ absl::StatusOr<ChildEnding> LaunchDry(const Arguments& arguments, const DryLaunc
     results = DryRunResults::Gather(plan.results);
     if (fence->memory().has_stopped()) break;
     const DryRun run = results.Merged();
-    // The process that stopped the job has also ended those that started it.
+    // The process that stopped or refused the job has also ended those that started it.
     if (run.stop != DryRun::Stop::kNone) ending = {};
     const bool was_interrupted = ending.signal != 0 || ending.status == 128 + SIGINT;
+    if (run.refusal) ending.signal = 0;
     const std::optional<Plan> careful = MoreCarefulPlan(plan, run, ending.status != 0);
     if (!careful || was_interrupted) break;
     if (network) {

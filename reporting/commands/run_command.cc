@@ -196,8 +196,7 @@ absl::StatusOr<int> RunTraced(const Arguments& arguments) {
   }
   // Whatever becomes of the report, the status is the command's.
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
-  // A dry run kills the job itself, and says why.
-  if (ending.signal != 0 && !(ending.signal == SIGKILL && arguments.Has("dry-run"))) {
+  if (ending.signal != 0) {
     PrintNotice(absl::StrCat("the command was ended by signal ", ending.signal, " (", strsignal(ending.signal), ")",
                              ending.signal == SIGKILL ? ", which is what the kernel sends when memory runs out" : ""));
   }

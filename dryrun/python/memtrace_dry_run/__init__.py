@@ -46,14 +46,13 @@ def start() -> None:
         return
     from . import plan
     from .adapters import variables
-    from .survey import MODULES, flags
+    from .survey import flags
     from .world import forking
 
     variables.restore()
     adapters.start(adapters.FOR_THE_CARD)
     if plan.current.proposes or plan.current.settings:
         flags.start()
-    imports.expect(MODULES)
     imports.after("torch", _torch_is_imported)
     forking.start()
     if "MEMTRACE_DRY_RUN_SERVE" in os.environ:

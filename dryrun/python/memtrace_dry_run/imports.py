@@ -11,6 +11,11 @@ from typing import Any
 _waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
 
 
+def _call_waiting(name: str, module: ModuleType) -> None:
+    for function in _waiting.pop(name, ()):
+        function(module)
+
+
 class _AfterImport:
     """A finder that leaves the finding to the others, and adds a step to the loader that they chose."""
 
@@ -26,8 +31,8 @@ class _AfterImport:
 
         def execute_and_call(module: ModuleType) -> None:
             execute(module)
-            for function in _waiting.pop(name, ()) if module.__name__ == name else ():
-                function(module)
+            if module.__name__ == name:
+                _call_waiting(name, module)
 
         loader.exec_module = execute_and_call
         return spec
@@ -36,15 +41,20 @@ class _AfterImport:
 sys.meta_path.insert(0, _AfterImport())
 
 
+class _HalfRun(ModuleSpec):
+    """For a module that is still being imported. The import system clears `_initializing` when it has finished."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "_initializing" and not value and self.name in sys.modules:
+            _call_waiting(self.name, sys.modules[self.name])
+
+
 def after(name: str, function: Callable[[ModuleType], None]) -> None:
     if name in sys.modules and name not in _waiting:
-        function(sys.modules[name])
-    else:
-        _waiting.setdefault(name, []).append(function)
-
-
-def expect(names: tuple[str, ...]) -> None:
-    """For modules that may import torch themselves, so that `after` is called while they are only half run."""
-    for name in names:
-        if name not in sys.modules:
-            _waiting.setdefault(name, [])
+        spec: Any = getattr(sys.modules[name], "__spec__", None)
+        if not getattr(spec, "_initializing", False):
+            function(sys.modules[name])
+            return
+        spec.__class__ = _HalfRun
+    _waiting.setdefault(name, []).append(function)

@@ -15,7 +15,7 @@ import torch
 
 from .. import imports, plan
 from ..adapters import dynamo
-from . import ACCELERATE_MODULE, DEEPSPEED_MODULE, LIGHTNING_MODULES, TRAINER_MODULE, places, watching
+from . import places, watching
 from .places import Place
 
 TRAINER, LIGHTNING, ACCELERATE, DEEPSPEED = "trainer", "lightning", "accelerate", "deepspeed"
@@ -113,8 +113,8 @@ def start() -> None:
     _watch(LOADER, torch.utils.data.DataLoader, describe=_describe_loader)
     _watch(OPTIMIZER, torch.optim.Optimizer, describe=_describe_optimizer)
     trainer = watch(TRAINER, "TrainingArguments", method="__post_init__", change=_set_attributes)
-    imports.after(TRAINER_MODULE, trainer)
-    for module in LIGHTNING_MODULES:
-        imports.after(module, watch(LIGHTNING, "Trainer"))
-    imports.after(ACCELERATE_MODULE, watch(ACCELERATE, "Accelerator"))
-    imports.after(DEEPSPEED_MODULE, watch(DEEPSPEED, "DeepSpeedConfig", change=_set_in_config))
+    imports.after("transformers.training_args", trainer)
+    imports.after("lightning.pytorch.trainer.trainer", watch(LIGHTNING, "Trainer"))
+    imports.after("pytorch_lightning.trainer.trainer", watch(LIGHTNING, "Trainer"))
+    imports.after("accelerate.accelerator", watch(ACCELERATE, "Accelerator"))
+    imports.after("deepspeed.runtime.config", watch(DEEPSPEED, "DeepSpeedConfig", change=_set_in_config))
