@@ -136,6 +136,8 @@ units = {
     'analyses/held_memory',
     'analyses/oom_causes',
     'analyses/oom_fixes',
+    'analyses/oom_kept',
+    'analyses/oom_request',
     'analyses/shared_cards',
   ],
   'gate': [

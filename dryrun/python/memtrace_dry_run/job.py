@@ -11,7 +11,7 @@ from . import estimates, imports, plan, result, stand_in
 from .adapters import torch_cuda, torch_save, variables
 from .control import calls, course, data, ending, loops, replay, updates
 from .remedies import expandable_segments, proposals
-from .values import hollow, host_reads, host_use, made_up, operators, weights
+from .values import hollow, host_reads, host_use, made_up, operators, repeating, weights
 from .world import cards, joining
 
 
@@ -27,7 +27,7 @@ def _hear(notice: stand_in.Notice, name: str, most_bytes: int) -> None:
     elif notice == stand_in.Notice.NO_ROOM:
         estimates.note_no_room(name)
     elif name == "cudnn_rnn":
-        operators.note_rnn()
+        repeating.note_rnn()
     else:
         estimates.note(name)
 

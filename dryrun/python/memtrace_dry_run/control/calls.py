@@ -17,7 +17,7 @@ import torch
 
 from .. import plan, result, tracer
 from ..adapters import dynamo
-from ..values.operators import ExactReads
+from ..values.made_up import ExactReads
 from . import course, ending, graphs, signatures, stubs
 from .repeats import Repeats
 from .signatures import Peeking
@@ -159,14 +159,9 @@ class _Call:
     def count(self, was_skipped: bool) -> None:
         if not was_skipped and tracer.totals().allocations == self.before.allocations:
             return  # It ran on the host.
-        course.done["calls"] += 1
-        course.in_full["calls"] += not was_skipped
         kind = type(self.module), self.module.training, torch.is_grad_enabled(), self.state.summary
-        course.tick(
-            hash(kind),
-            self.size,
-            is_new=self.repeats is not None and self.repeats.can_be_skipped and not self.is_covered,
-        )
+        is_new = self.repeats is not None and self.repeats.can_be_skipped and not self.is_covered
+        course.count_call(hash(kind), self.size, was_skipped, is_new)
 
 
 @dynamo.never_compiled
@@ -225,9 +220,7 @@ def _counting(replay: Callable[[Any], None]) -> Callable[[Any], None]:
         replay(graph)
         if not is_inside():
             course.progress += 1
-            course.done["calls"] += 1
-            course.in_full["calls"] += 1
-            course.tick("replay", 0)
+            course.count_call("replay", 0)
 
     return replay_and_count
 

@@ -141,3 +141,9 @@ def tick(kind: Hashable, size: int, is_new: bool = False) -> None:
         hook()
     for function in while_leaping if stage > Stage.RUNNING else ():
         function(kind, size)
+
+
+def count_call(kind: Hashable, size: int, was_skipped: bool = False, is_new: bool = False) -> None:
+    done["calls"] += 1
+    in_full["calls"] += not was_skipped
+    tick(kind, size, is_new)

@@ -58,7 +58,7 @@ def _import_ahead() -> None:
 
 
 def _hurry_exit() -> None:
-    """Taking torch's modules and libraries apart lasts longer than a short trial, and nobody reads what that would flush.
+    """Taking torch apart lasts longer than a short trial, and nobody would read the files that it flushes.
 
     The job's own exit handlers have run by now. Only the C library is told the exit status, so the process ends there.
     """

@@ -13,7 +13,7 @@ from torch.multiprocessing import reductions
 from .. import lines, result
 from ..adapters import dynamo
 from ..tracer import Unrecorded
-from . import hollow, made_up, operators, shadows
+from . import hollow, made_up, shadows, transfers
 from .hollow import Origin, Tensor
 
 
@@ -28,7 +28,7 @@ def _put_values_in(tensor: Tensor) -> None:
         return
     storage = tensor.untyped_storage()
     with torch._C.DisableTorchFunction(), torch.inference_mode(), Unrecorded(quietly=True):
-        value = operators.hand_over(shadows.read_or_make_up(tensor))
+        value = transfers.hand_over(shadows.read_or_make_up(tensor))
         # Another storage over the same memory is not hollow, and writing to it changes no tensor's version.
         memory = torch.empty(0, dtype=tensor.dtype, device="cpu")
         memory.set_(storage[:], tensor.storage_offset(), tensor.shape, tensor.stride()).copy_(value)

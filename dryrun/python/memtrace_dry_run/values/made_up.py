@@ -36,6 +36,13 @@ _OTHER_ANSWERS = (0.0, 1e9, -1e9)
 deciding_nothing = ["/torch/_tensor_str.py", "/torch/serialization.py"]
 
 
+class ExactReads:
+    """How many known values the job has copied to the host, where they can decide what it allocates."""
+
+    truths = 0
+    numbers = 0
+
+
 class _Thread(threading.local):
     expects_read = False
     only_output = False

@@ -1,5 +1,6 @@
 foreach name : [
-  '__init__', 'hollow', 'host_operators', 'host_reads', 'host_use', 'made_up', 'operators', 'shadows', 'weights',
+  '__init__', 'hollow', 'host_operators', 'host_reads', 'host_use', 'made_up', 'on_host', 'operators', 'overload',
+  'repeating', 'shadows', 'transfers', 'weights',
 ]
   python_side += import('fs').copyfile(
     name + '.py',

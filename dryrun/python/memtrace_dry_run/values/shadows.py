@@ -230,6 +230,15 @@ def write(tensor: Tensor, value: Tensor, guessed: bool, is_spare: bool = False) 
     _store.shadows[_address(tensor)] = shadow
 
 
+def keep(tensor: Tensor, value: Tensor | None, guessed: bool, is_spare: bool = False) -> None:
+    """As `write`, outside the trace. With None, the tensor becomes unknown."""
+    if value is None:
+        forget(tensor)
+        return
+    with tracer.Unrecorded(quietly=True):
+        write(tensor, value, guessed, is_spare)
+
+
 def defer(tensor: Tensor, compute: Callable[[], Tensor]) -> bool:
     """Gives a tensor that fills its storage values which are computed only if they are read. False if it does not."""
     storage = tensor.untyped_storage()
