@@ -40,7 +40,10 @@ stand_in_libraries += executable(
 )
 foreach name, sources : {
   'cublas': ['cuda/cublas.cc', 'cuda/cufft.cc', 'cuda/cusolver.cc', 'cuda/cusparse.cc'],
-  'cudart': ['cuda/host_memory.cc', 'cuda/late_threads.cc', 'cuda/runtime.cc', 'cuda/runtime_stubs.cc', 'cuda/runtime_versions.cc'],
+  'cudart': [
+    'cuda/host_memory.cc', 'cuda/late_threads.cc', 'cuda/quick_exit.cc', 'cuda/runtime.cc', 'cuda/runtime_stubs.cc',
+    'cuda/runtime_versions.cc',
+  ],
   'cupti': ['cuda/cupti.cc', 'cuda/cupti_stubs.cc'],
   'cudnn': ['cuda/cudnn.cc', 'cuda/cudnn_rnn.cc', 'cuda/cudnn_workspace.cc', 'cuda/nccl.cc', 'cuda/nccl_buffers.cc', 'cuda/unsupported.cc'],
 }

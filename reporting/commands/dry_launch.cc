@@ -40,6 +40,7 @@ absl::StatusOr<ChildEnding> LaunchDry(const Arguments& arguments, const DryLaunc
   MEMTRACE_ASSIGN_OR_RETURN(const PretendCard card, ParseCard(*arguments.Value("dry-run"), known));
   MEMTRACE_ASSIGN_OR_RETURN(Plan plan, PlanFromSteps(arguments.Value("steps")));
   plan.real_weights = arguments.Has("real-weights");
+  plan.keeps_files = arguments.Has("keep");
   MEMTRACE_ASSIGN_OR_RETURN(const FileSettings settings, FileSettings::Parse(arguments.Values("set")));
   if (settings.has_placeholder()) {
     return absl::InvalidArgumentError("only `memtrace fit` looks for a value for {}; write {{}} for a pair of braces");

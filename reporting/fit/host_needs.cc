@@ -48,7 +48,8 @@ HostNeeds NeedsOf(const Report& report, const ProcessReport& process) {
     if (!peak.sites.empty()) needs.site = peak.sites.front().site;
   }
   // A forked worker shares the rest with its parent. A forked rank would be a program of its own.
-  const bool shares = process.info.forked && !UsesCard(process);
+  const auto counts_private = [](const MemoryPoint& point) { return point.private_bytes >= 0; };
+  const bool shares = !UsesCard(process) && std::ranges::any_of(process.memory.points, counts_private);
   if (shares) needs.other = 0;
   std::int64_t resident = 0;
   for (const MemoryPoint& point : process.memory.points) {

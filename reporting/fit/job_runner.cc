@@ -179,6 +179,15 @@ PretendCard JobRunner::CardsOf(const Trial& trial) const {
   return WithRemedies(question_.CardAt(trial.value), trial.remedies);
 }
 
+// A trial that is only compared with another, or confirmed by one, needs one rank of each kind.
+std::vector<std::int64_t> JobRunner::RanksToStart(const Trial& trial) const {
+  const bool is_resized = trial.capacity != question_.card.profile.capacity && trial.capacity != kLargestCapacity;
+  if (trial.effort >= Effort::kWhole && trial.made_up == MadeUp::kUsual && !is_resized) return {};
+  if (const auto kinds = kinds_of_rank_.find(CardsOf(trial).count); kinds != kinds_of_rank_.end()) return kinds->second;
+  // Where shards are uneven, the first rank has the largest.
+  return HasKind(trial.remedies, RemedyKind::kSharding) ? std::vector<std::int64_t>{0} : std::vector<std::int64_t>();
+}
+
 double JobRunner::CpuSeconds() const {
   double seconds = forked_seconds_;
   for (const auto who : {RUSAGE_SELF, RUSAGE_CHILDREN}) {
@@ -284,9 +293,7 @@ absl::StatusOr<TrialResult> JobRunner::Attempt(const Trial& trial, Plan plan) {
   plan.results /= absl::StrCat(++attempts_);
   if (plan.effort != Effort::kAll) plan.effort = trial.effort;
   plan.cards = CardsOf(trial).count;
-  // A trial that is only compared with another, or confirmed by one, needs one rank of each kind.
-  const bool is_only_compared = trial.effort < Effort::kWhole || trial.made_up != MadeUp::kUsual;
-  if (is_only_compared && plan.fold) plan.ranks = kinds_of_rank_[plan.cards];
+  if (plan.fold) plan.ranks = RanksToStart(trial);
   plan.made_up = trial.made_up;
   plan.remedies = trial.remedies;
   plan.record = trial.made_up == MadeUp::kUsual && trial.card.empty();

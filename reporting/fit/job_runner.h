@@ -49,6 +49,7 @@ class JobRunner : public TrialRunner {
 
   [[nodiscard]] CardProfile CardOf(const Trial& trial) const;
   [[nodiscard]] PretendCard CardsOf(const Trial& trial) const;
+  [[nodiscard]] std::vector<std::int64_t> RanksToStart(const Trial& trial) const;  // empty for the usual ones
   absl::StatusOr<TrialResult> Attempt(const Trial& trial, Plan plan);
   absl::StatusOr<ChildEnding> Execute(const Trial& trial, const Plan& plan, AppliedChanges& changes);
   // Calls `has_ended`, which waits for a moment, until it is true. False if the job must be ended first.

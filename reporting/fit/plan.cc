@@ -38,6 +38,7 @@ std::string PlanText(const Plan& plan) {
                      {"proposes", plan.proposes},
                      {"real_weights", plan.real_weights},
                      {"fold", plan.fold},
+                     {"keeps_files", plan.keeps_files},
                      {"ranks", plan.ranks},
                      {"record", plan.record}};
   return text.dump(-1, ' ', false, json::error_handler_t::replace);

@@ -41,6 +41,7 @@ struct Plan {
   std::int64_t host = 0;            // each real host's memory, or 0 if it is not known
   bool real_weights = false;        // weights on the host are downloaded, read and computed, and not hollow
   bool fold = true;                 // ranks other than 0 leap early, and one may sleep while another stands for it
+  bool keeps_files = false;         // the user wants some of what the job writes
   std::vector<std::int64_t> ranks;  // to start at first; empty for the usual ones
 };
 

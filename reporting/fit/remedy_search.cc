@@ -76,14 +76,21 @@ class RemedySearch {
     return !timed_out_ && trials_.CpuSeconds() - began_ + latest_seconds_ <= question_.cpu_seconds;
   }
 
-  // For a job that is slow and never settles, it is a hasty one, which only steers the search.
+  // For sharding, and for a job that is slow and never settles, it is a hasty one, which only steers the search.
   [[nodiscard]] Trial TrialWith(const Remedies& remedies) const {
     Trial trial{.value = unchanged_.fit.value, .capacity = trials_.card().capacity, .remedies = remedies};
     if (WithoutKind(remedies, RemedyKind::kExpandableSegments).empty()) return trial;
-    // Shards are gathered to save them, so those trials go to the job's end.
-    if (HasKind(remedies, RemedyKind::kSharding)) return trial;
     trial.steps = TellingSteps(*unchanged_.whole);
     if (!trial.steps) trial.effort = EffortBeside(*unchanged_.whole);
+    if (HasKind(remedies, RemedyKind::kSharding)) trial.effort = Effort::kHasty;
+    return trial;
+  }
+
+  // The one whose figure is printed. Shards are gathered to save them, so with sharding it goes to the job's end.
+  [[nodiscard]] Trial FinalTrialWith(const Remedies& remedies) const {
+    Trial trial = TrialWith(remedies);
+    trial.effort = Effort::kWhole;
+    if (HasKind(remedies, RemedyKind::kSharding)) trial.steps.reset();
     return trial;
   }
 
@@ -130,8 +137,7 @@ class RemedySearch {
 
   // Adds it to the answer with its final figure, which for a hasty trial takes a whole one.
   absl::Status Offer(const Measurement& enough) {
-    Trial trial = TrialWith(enough.fit.remedies);
-    if (!TellingSteps(*unchanged_.whole)) trial.effort = Effort::kWhole;
+    const Trial trial = FinalTrialWith(enough.fit.remedies);
     const bool is_final = !enough.is_rough && trials_.CameThrough(trial) != nullptr;
     if (IsListed(trial.remedies)) return absl::OkStatus();
     if (!is_final && found_ > 0 && !HasTime()) {
@@ -282,7 +288,9 @@ class RemedySearch {
       if (!IsEnough(*with)) continue;
       MEMTRACE_ASSIGN_OR_RETURN(const Measurement* milder, Measure(With(with->fit.remedies, ladder.front())));
       MEMTRACE_ASSIGN_OR_RETURN(with, Eased(milder != nullptr && IsEnough(*milder) ? milder : with));
-      return Offer(*with);
+      const int found_before = found_;
+      MEMTRACE_RETURN_IF_ERROR(Offer(*with));
+      if (found_ > found_before) break;
     }
     return absl::OkStatus();
   }
@@ -328,13 +336,12 @@ class RemedySearch {
   // One that is not enough.
   absl::Status List(std::optional<Measurement> each, bool is_vital = false) {
     if (!each || IsListed(each->fit.remedies)) return absl::OkStatus();
-    Trial trial = TrialWith(each->fit.remedies);
+    const Trial trial = TrialWith(each->fit.remedies);
     if (each->is_rough && !HasTime() && !is_vital) return absl::OkStatus();
     MEMTRACE_ASSIGN_OR_RETURN(each, Ask(trial, /*roughly=*/false));
     if (!each) return absl::OkStatus();
     if (IsEnough(*each)) return Offer(*each);
-    trial.effort = Effort::kWhole;
-    each->fit.may_need_more = trials_.CameThrough(trial) == nullptr;
+    each->fit.may_need_more = trials_.CameThrough(FinalTrialWith(trial.remedies)) == nullptr;
     failed_.push_back(each->fit);
     return absl::OkStatus();
   }

@@ -71,7 +71,7 @@ void AfterForkInChild() {
   this_thread.id = 0;
   OnOwnStack([] { tracer->recorder.ForgetParent(); });
   tracer->identity.AfterFork();
-  tracer->sampler.AfterFork();
+  tracer->sampler.AfterFork(/*is_worker=*/!this_thread.unrecorded);
   tracer->progress = {};
   tracer->libraries = {};
   *growth = {};

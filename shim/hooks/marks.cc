@@ -24,6 +24,9 @@ MEMTRACE_EXPORT int memtrace_mark_region_end(std::uint64_t number, RegionPeak* p
   return static_cast<int>(RecordRegionEnd(number, {peaks, room}));
 }
 
+// For dryrun/cuda/quick_exit.cc, which ends the process before our own handler for exit runs.
+MEMTRACE_EXPORT void memtrace_mark_exit(int status) { FinishTrace(status, format::ExitWay::kExit); }
+
 // These four serve the dry run: see dryrun/python/memtrace_dry_run/tracer.py.
 MEMTRACE_EXPORT void memtrace_mark_fact(const char* name, const char* text) { RecordFact(name, text); }
 

@@ -78,8 +78,8 @@ void MemorySampler::FindMalloc() {
   mallinfo_ = FindSymbol("mallinfo").address;
 }
 
-void MemorySampler::AfterFork() {
-  forked_ = true;
+void MemorySampler::AfterFork(bool is_worker) {
+  is_worker_ = is_worker;
   most_private_ = rises_ = 0;
   RenewCredit();
 }
@@ -115,7 +115,7 @@ MemorySample MemorySampler::Measure(Sampling sampling) {
     charge(malloc_);
   }
   // Pages that a forked process has copied from its parent show only here.
-  if (forked_ && wanted(private_)) {
+  if (is_worker_ && wanted(private_)) {
     sample.private_bytes = KilobytesIn(ReadStart("/proc/self/smaps_rollup", buffer_), "\nPrivate_Dirty:");
     charge(private_);
     FollowGrowth(sample.private_bytes);

@@ -43,7 +43,8 @@ class MemorySampler {
  public:
   // Looks for mallinfo, which means nothing if another allocator has replaced glibc's.
   void FindMalloc();
-  void AfterFork();
+  // Only a worker's private pages are counted, which is slow. A child that stands for a program of its own is none.
+  void AfterFork(bool is_worker);
   void RenewCredit();
 
   std::uint64_t due() const;
@@ -59,7 +60,7 @@ class MemorySampler {
   std::uint64_t last_time_ = 0;
   std::int64_t most_private_ = 0;
   int rises_ = 0;
-  bool forked_ = false;
+  bool is_worker_ = false;
   std::int64_t limit_ = -1;
   void* mallinfo2_ = nullptr;
   void* mallinfo_ = nullptr;

@@ -24,6 +24,7 @@ class Plan(NamedTuple):
     real_weights: bool
     host: int
     fold: bool
+    keeps_files: bool
     ranks: list[int]
 
 

@@ -9,7 +9,8 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from .. import plan
+from .. import lines, plan
+from ..control import ending
 from ..world import forking
 
 
@@ -23,6 +24,12 @@ def _is_first_launcher() -> bool:
     return True
 
 
+def _is_last() -> bool:
+    """Whether this launcher is the whole command, and nobody wants the files that its ranks write."""
+    is_alone = not lines.is_own(sys.argv[0]) and not ending.is_of_the_job(os.getppid())
+    return is_alone and plan.current.fold and not plan.current.keeps_files
+
+
 def adapt(launcher: ModuleType) -> None:
     launch_agent = launcher.launch_agent
 
@@ -34,11 +41,11 @@ def adapt(launcher: ModuleType) -> None:
         forks = is_python and not getattr(config, "virtual_local_rank", False)
         per_host = min(config.nproc_per_node, forking.CARDS_IN_A_HOST)
         arguments = list(map(str, args)) if forks else []
-        shape = forking.Shape(config.max_nodes * config.nproc_per_node, per_host, forks, arguments)
+        shape = forking.Shape(config.max_nodes * config.nproc_per_node, per_host, forks, arguments, _is_last())
         if shape.size > max(plan.current.cards, per_host):
-            from ..control import ending
-
             ending.refuse("too_few_cards", str(shape.size))
+        if shape.is_last:
+            ending.hurry_at_exit()
         os.environ[forking.VARIABLE] = json.dumps(shape)
         config.min_nodes = config.max_nodes = 1
         config.nproc_per_node = 1 if shape.forks else per_host

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import ast
+import atexit
 import contextlib
+import ctypes
+import gc
 import importlib
 import os
 import signal
@@ -45,6 +48,22 @@ def finish_in_a_worker() -> None:
         signal.signal(signal.SIGTERM, _finish_and_die)
 
 
+def hurry_at_exit() -> None:
+    """Taking torch apart lasts longer than a short run does. This leaves it out, after the exit handlers that follow.
+
+    A file that the job has left open is then not flushed, so no later program may be there to read it.
+    """
+    atexit.register(ctypes.CDLL(None).memtrace_dry_run_exit_quickly)
+    atexit.register(gc.freeze)
+
+
+def is_of_the_job(process: int) -> bool:
+    """Only the job's own processes have the stand-in loaded."""
+    with contextlib.suppress(OSError), open(f"/proc/{process}/maps", "rb") as maps:
+        return b"libcudart-fake" in maps.read()
+    return False
+
+
 def _end_launchers() -> None:
     """A pool, a queue or a notebook would wait for this process for ever, or take its end for a failure."""
     interpreter, process = os.readlink("/proc/self/exe"), os.getppid()
@@ -53,10 +72,9 @@ def _end_launchers() -> None:
         while os.readlink(f"/proc/{process}/exe") == interpreter and str(process) != os.getenv(
             "MEMTRACE_DRY_RUN_SERVER"
         ):
-            # Only the job's own processes have the stand-in loaded.
-            with open(f"/proc/{process}/maps", "rb") as maps, open(f"/proc/{process}/stat", "rb") as status:
-                if b"libcudart-fake" not in maps.read():
-                    break
+            if not is_of_the_job(process):
+                break
+            with open(f"/proc/{process}/stat", "rb") as status:
                 launchers.append(process)
                 process = int(status.read().rpartition(b")")[2].split()[1])
     for process in reversed(launchers):

@@ -7,9 +7,6 @@ importing, and then forks for each trial. It takes one line of JSON for each req
 from __future__ import annotations
 
 import ast
-import atexit
-import ctypes
-import gc
 import importlib
 import importlib.util
 import itertools
@@ -22,6 +19,7 @@ from typing import Any
 
 from .. import lines, plan, stand_in, tracer
 from ..adapters import variables
+from . import ending
 
 
 def _is_library(package: str) -> bool:
@@ -57,21 +55,8 @@ def _import_ahead() -> None:
         importlib.import_module("..values.operators", __package__).start()
 
 
-def _hurry_exit() -> None:
-    """Taking torch apart lasts longer than a short trial, and nobody would read the files that it flushes.
-
-    The job's own exit handlers have run by now. Only the C library is told the exit status, so the process ends there.
-    """
-    gc.freeze()
-    # Extensions would report what is left as leaks, after the job's own last words.
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-    libc = ctypes.CDLL(None)
-    libc.on_exit(libc._exit, None)
-
-
 def _become_trial(request: dict[str, Any]) -> None:
     from .. import job
-    from . import ending
 
     os.environ.update(request["variables"])
     plan.read_again()
@@ -103,7 +88,7 @@ def serve(descriptor: int) -> None:
     os.environ["MEMTRACE_DRY_RUN_SERVER"] = str(os.getpid())
     # A library that makes a tensor as it is imported would otherwise begin a trace of this process.
     tracer.set_unrecorded(True)
-    atexit.register(_hurry_exit)
+    ending.hurry_at_exit()
     _import_ahead()
     with socket.socket(fileno=descriptor) as link, link.makefile("rb") as requests:
         for line in requests:

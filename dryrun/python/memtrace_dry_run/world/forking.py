@@ -24,6 +24,7 @@ from types import FrameType, ModuleType
 from typing import Any, NamedTuple, NoReturn
 
 from .. import imports, plan, tracer
+from ..control import ending
 from . import members
 from .members import State, World
 
@@ -45,6 +46,7 @@ class Shape(NamedTuple):
     per_host: int
     forks: bool  # If not, the launcher starts the first host's ranks itself.
     arguments: list[str]  # the last of the command's, some of which may have LOCAL_RANK in them
+    is_last: bool = False  # Nothing runs after the ranks.
 
     def variables(self) -> dict[str, str]:
         hosts = -(-self.size // self.per_host)
@@ -249,8 +251,6 @@ class _Starter:
                     pid: rank for pid, rank in self._children.items() if not os.waitpid(pid, os.WNOHANG)[0]
                 }
         if self._shape.size > plan.current.cards and "torch" in sys.modules:
-            from ..control import ending
-
             ending.refuse("too_few_cards", str(self._shape.size))
         os._exit(status if status > 0 else 128 - status)
 
@@ -261,6 +261,8 @@ def start() -> None:
         return
     shape = Shape(*json.loads(os.environ.pop(VARIABLE)))
     os.environ.update(shape.variables())
+    if shape.is_last:
+        ending.hurry_at_exit()
     if shape.forks and shape.size > 1:
         # Each rank would otherwise start a pool of compilers, which imports torch again.
         os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
