@@ -144,11 +144,8 @@ class RemedySearch {
       answer_.remedies_ran_out_of_time = true;
       return absl::OkStatus();
     }
-    // Finding the smallest card would run all the ranks several times more.
-    const bool roughly = HasKind(trial.remedies, RemedyKind::kSharding) && !HasTime();
-    MEMTRACE_ASSIGN_OR_RETURN(std::optional<Measurement> exact, Ask(trial, roughly));
+    MEMTRACE_ASSIGN_OR_RETURN(std::optional<Measurement> exact, Ask(trial, /*roughly=*/false));
     if (!exact) return absl::OkStatus();
-    exact->fit.may_need_less = exact->is_rough;
     const Measurement& kept = *(measured_[trial.remedies] = std::move(exact));
     if (!IsEnough(kept)) return absl::OkStatus();
     answer_.alternatives.push_back(kept.fit);
@@ -273,6 +270,7 @@ class RemedySearch {
     vital_trials_left_ = std::max(vital_trials_left_, 2);
     std::int64_t floor = others.whole->floor();
     std::int64_t rest = others.whole->peak - floor;  // of the tensors, what more cards do not lower
+    const Measurement* fewer = nullptr;
     for (const Ladder& ladder : ladders_) {
       const Remedy& remedy = ladder.back();
       const std::int64_t beside = others.fit.needs.value_or(0) - others.whole->peak - Fragmentation(others);
@@ -281,6 +279,9 @@ class RemedySearch {
       MEMTRACE_ASSIGN_OR_RETURN(const Measurement* with, Measure(With(others.fit.remedies, remedy), found_ == 0));
       if (with == nullptr) break;
       MEMTRACE_ASSIGN_OR_RETURN(with, Defragmented(with));
+      // All further doublings together save no more than the last one did.
+      if (fewer != nullptr && Shortfall(*with) > std::max<std::int64_t>(Shortfall(*fewer) / 2, 0)) break;
+      fewer = with;
       // A framework may keep its shards in a wider type than the weights had.
       const std::int64_t kept = std::max(shard, with->whole->floor());
       floor = kept * 100 / std::max<std::int64_t>(100 - remedy.percent, 1);

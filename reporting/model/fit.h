@@ -33,7 +33,6 @@ struct Fit {
   std::string card{};          // "4xh100", if the remedies change the number of cards
   bool is_enough = false;      // it fits, or would but for a doubt that has no bound
   bool may_need_more = false;  // only a hasty trial was made, which was not enough
-  bool may_need_less = false;  // it ran only on a card of any size, and is enough even so
 
   [[nodiscard]] bool fits() const { return verdict == FitVerdict::kFits; }
   [[nodiscard]] bool changes_results() const { return std::ranges::any_of(remedies, &Remedy::changes_results); }

@@ -60,8 +60,7 @@ std::vector<std::string> SettingLines(const std::vector<Remedy>& remedies) {
 }
 
 std::string NeedsWords(const Fit& fit) {
-  const char* bound = fit.may_need_more ? "at least " : fit.may_need_less ? "at most " : "";
-  return absl::StrCat(bound, FormatBytes(fit.needs.value_or(0)));
+  return absl::StrCat(fit.may_need_more ? "at least " : "", FormatBytes(fit.needs.value_or(0)));
 }
 
 // The remedy that does what the finding proposes.

@@ -242,13 +242,26 @@ def test_a_peak_in_the_update_is_met_by_a_fused_optimizer(tmp_path, optimizer, t
 
 
 @pytest.mark.slow
-def test_remedies_are_combined_and_then_sharded_when_the_floor_is_too_high(tmp_path):
+def test_remedies_are_combined_when_the_floor_is_too_high(tmp_path):
     folder = job(tmp_path, WIDE)
     answer = by_hand.ask(folder, COMMAND, "a100-80gb:1.7GiB")
     assert answer["floor_bytes"] == pytest.approx(2 * GIB, rel=0.01)
     both = by_hand.alternative(answer, "fused_optimizer+bfloat16")
     assert both["fits"] and both["changes_results"]
     by_hand.check(folder, COMMAND, both)
+
+
+@pytest.mark.slow
+def test_a_floor_that_is_too_high_for_one_card_is_sharded(tmp_path):
+    folder = job(tmp_path, WIDE.replace("8 * WIDTH", "24 * WIDTH"))
+    words = [harness.MEMTRACE, "fit", "--json", "--card", "a100-80gb:8GiB", "--", *COMMAND]
+    run = harness.execute(words, cwd=folder, status=1)
+    sharded = by_hand.alternative(json.loads(run.stdout), "sharding")
+    # A quarter of its 18 GiB of state leaves no room to gather its layers of 576 MiB, beside NCCL and the context.
+    assert sharded["card"] == "8xa100-80gb:8GiB" and "fully_shard(layer)" in sharded["how"]
+    # One run with one rank finds it, and one with all confirms it. The smallest card comes from a replay.
+    assert run.stderr.count("with sharding over 8 cards") == 2
+    by_hand.check(folder, COMMAND, sharded)
 
 
 EVALUATIONS = {

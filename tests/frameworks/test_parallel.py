@@ -74,5 +74,8 @@ def test_torchtitan(tmp_path, framework, degrees):
     # On an H100 its attention needs Flash Attention 3, which is not on PyPI.
     answer = fit(tmp_path, command, "8xa100-80gb", env={"RECIPE": "llama3_8b", **degrees})
     assert (answer["verdict"], answer["reached"]["end"]) == ("fits", True)
-    assert answer["floor_bytes"] == pytest.approx(16 * 8_030_261_248 / 8, rel=0.01)
+    # A stage keeps its gathered weights in bfloat16, and their gradients in float32, until its last microbatch.
+    parameters = 8_030_261_248
+    gathered = 6 * parameters / 4 if "PP" in degrees else 6 * 128256 * 4096
+    assert 0.99 * 16 * parameters / 8 < answer["floor_bytes"] < 16 * parameters / 8 + gathered
     assert answer["peak_bytes"] < 80 * GIB

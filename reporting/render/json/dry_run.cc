@@ -79,8 +79,7 @@ Json AlternativeToJson(const Fit& fit) {
                {"changes_results", fit.changes_results()},
                {"effects", EffectWords(fit)},
                {"card", fit.card},
-               {"may_need_more", fit.may_need_more},
-               {"may_need_less", fit.may_need_less}};
+               {"may_need_more", fit.may_need_more}};
   AddFit(fit, json);
   return json;
 }

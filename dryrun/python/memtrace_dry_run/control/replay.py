@@ -171,9 +171,10 @@ class _Replay:
             return False
         self.reserved = []
         self.highest = 0
-        return all(self._fits_on(card, requests, capacity) for card, requests in enumerate(self.record["requests"]))
+        return all(self._fits_on_a_card(requests, capacity) for requests in self.record["requests"])
 
-    def _fits_on(self, card: int, requests: list[list[int]], capacity: int) -> bool:
+    def _fits_on_a_card(self, requests: list[list[int]], capacity: int) -> bool:
+        """The first card serves for each in turn, since a remedy's run may have had more than this process has."""
         allocate, free = torch._C._cuda_cudaCachingAllocator_raw_alloc, torch._C._cuda_cudaCachingAllocator_raw_delete
         blocks: dict[int, int] = {}
         awaited: set[int] = set()
@@ -191,7 +192,6 @@ class _Replay:
             torch.cuda.empty_cache()
             return int(allocate(size, stream))
 
-        torch.cuda.set_device(card)
         stand_in.resize(capacity - self._libraries)
         torch.cuda.reset_peak_memory_stats()
         try:

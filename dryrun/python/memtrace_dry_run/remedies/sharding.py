@@ -66,7 +66,9 @@ def _in_a_plain_loop(training: Backward) -> list[Any]:
     if training.ranks == 0:
         rank = f'int({source.imported(place, edits, "os")}.environ["LOCAL_RANK"])'
         new_lines += [f"{torch}.cuda.set_device({rank})", f'{torch}.distributed.init_process_group("nccl")']
-    if stacks := [each for each in training.model.stacks if each.name and each.name.variable == name.variable]:
+    # The whole model would be gathered at once unless its parts are sharded too.
+    parts = training.model.stacks or [training.model.chain]
+    if stacks := [each for each in parts if each and each.name and each.name.variable == name.variable]:
         layer, layers = source.fresh(place, "layer"), activation_checkpointing.layers_text(stacks, sys.maxsize, True)
         new_lines += [f"for {layer} in {layers}:", f"\t{fully_shard}({layer})"]
     new_lines.append(f"{fully_shard}({name.variable})")
