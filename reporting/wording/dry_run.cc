@@ -29,6 +29,7 @@ std::string ReachSentence(const DryRun& run) {
   switch (run.stop) {
     case DryRun::Stop::kNone:
       if (run.steps.value_or(0) == 0) return "";
+      if (run.steps == 1 && !run.failed) return "It covers the job's one step.";
       return absl::StrCat(run.failed ? "It covers the first " : "It covers all ", steps, skipped, ".");
     case DryRun::Stop::kAsked:
       return absl::StrCat("As asked, it covers only the first ", steps, skipped, ".");

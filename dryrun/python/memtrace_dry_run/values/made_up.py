@@ -46,6 +46,7 @@ class ExactReads:
 class _Thread(threading.local):
     expects_read = False
     only_output = False
+    draws_weights = False
 
 
 _thread = _Thread()
@@ -101,6 +102,15 @@ def expecting_reads() -> contextlib.AbstractContextManager[None]:
 def only_output() -> contextlib.AbstractContextManager[None]:
     """Around code that writes what it reads to a file, and decides nothing by it."""
     return _setting("only_output")
+
+
+def drawing_weights() -> contextlib.AbstractContextManager[None]:
+    """Around code that tests the random weights it has drawn. Masks of made-up weights are not worth computing."""
+    return _setting("draws_weights")
+
+
+def is_worth_computing() -> bool:
+    return not _thread.draws_weights
 
 
 def reader() -> list[Line]:

@@ -98,7 +98,8 @@ def compute(op: Overload, run: Callable[[], Any], named: dict[str, Any]) -> Any:
         return result
     computed: list[Any] = []
     guessed = True
-    if any((known and shadows.has_room(tensor)) or not shadows.is_float(tensor) for tensor in on_card):
+    is_wanted = any((known and shadows.has_room(tensor)) or not shadows.is_float(tensor) for tensor in on_card)
+    if is_wanted and (known or made_up.is_worth_computing()):
         with Unrecorded(quietly=True):
             for tensor in inputs:
                 if id(tensor) not in values:

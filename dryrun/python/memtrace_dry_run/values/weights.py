@@ -18,7 +18,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from .. import checkpoints, lines, plan
 from ..adapters import dynamo
-from . import hollow
+from . import hollow, made_up
 from .hollow import Tensor
 
 # A parameter of fewer bytes stays real. Such ones are temperatures and scales, and together they take little.
@@ -131,6 +131,7 @@ def start() -> None:
 
     @functools.wraps(draw)
     def draw_unless_hollow(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return tensor if hollow.is_hollow(tensor) else draw(tensor, *args, **kwargs)
+        with made_up.drawing_weights():
+            return tensor if hollow.is_hollow(tensor) else draw(tensor, *args, **kwargs)
 
     torch.nn.init._no_grad_trunc_normal_ = draw_unless_hollow
