@@ -138,3 +138,17 @@ subprocess.run(["{fences.static_program(tmp_path)}", "shm", "{theirs}"])
             assert number not in left
     finally:
         assert libc.shmctl(theirs, IPC_RMID, None) == 0
+
+
+def test_a_kill_that_is_not_the_dry_runs_own_is_reported(tmp_path):
+    run = dry_runs.run(tmp_path, ["sh", "-c", "kill -9 $$"], status=128 + signal.SIGKILL)
+    assert "ended by signal 9" in run.stderr
+
+
+def test_a_library_that_imports_torch_is_adapted_only_once_it_is_whole(tmp_path):
+    (tmp_path / "library.py").write_text(
+        "from memtrace_dry_run import imports\n"
+        "imports.after('library', lambda module: print(module.LAST))\n"
+        "LAST = 'whole'\n"
+    )
+    assert dry_runs.run(tmp_path, [harness.PYTHON, "-c", "import library"]).stdout == "whole\n"

@@ -1,5 +1,7 @@
 """Dry runs of jobs with several ranks: what they exchange, which of them differ, and what each card needs."""
 
+import shlex
+
 import pytest
 
 import dry_runs
@@ -81,3 +83,24 @@ def test_ranks_that_share_a_card_share_its_capacity(tmp_path):
     assert answer["verdict"] == "does_not_fit"
     assert (card["ranks"], card["guests"], card["processes"]) == ([0], [1, 2, 3], 4)
     assert (card["peak_bytes"], card["site"]["line"]) == (16 * GIB, line)
+
+
+LEAVES_A_FILE_OPEN = """
+    import os, torch
+    torch.empty(1, device="cuda")
+    log = open(f"log{os.environ['RANK']}", "w")
+    log.write("whole")
+    def write(): ...  # The globals are now in a cycle.
+"""
+
+
+def test_a_later_command_reads_what_ranks_left_open(tmp_path):
+    launch = shlex.join(map(str, dry_runs.torchrun(2, harness.write_script(tmp_path, LEAVES_A_FILE_OPEN))))
+    assert dry_runs.run(tmp_path, ["sh", "-c", f"{launch} && cat log1"], card="2xh100").stdout == "whole"
+
+
+@pytest.mark.slow
+def test_a_file_that_ranks_left_open_is_kept_whole(tmp_path):
+    command = dry_runs.torchrun(2, harness.write_script(tmp_path, LEAVES_A_FILE_OPEN))
+    dry_runs.run(tmp_path, command, card="2xh100", flags=["--keep", "log1"])
+    assert (tmp_path / "log1").read_text() == "whole"

@@ -30,7 +30,7 @@ def test_a_conv3d_with_its_workspace(tmp_path):
 
 
 def test_the_networks_of_xmem(tmp_path, framework):
-    """MnasNet with AdamW and a batch of 200 is left out, as a dry run is known to miss it."""
+    """MnasNet with AdamW and a batch of 200 is left out, as a dry run is known to miss what it kept cached."""
     published = {
         "convnext_tiny:AdamW:300": 4622,
         "convnext_tiny:SGD:700": 10520,

@@ -24,6 +24,8 @@ last_of_all: list[Callable[[], None]] = []
 # Called before the processes that started this one are ended, and with them the rest of the job.
 before_ending_launchers: list[Callable[[], None]] = []
 
+_hurried_process = 0
+
 
 def finish() -> None:
     if before_leaving and signal.getsignal(signal.SIGTERM) is _finish_and_die:
@@ -49,12 +51,20 @@ def finish_in_a_worker() -> None:
 
 
 def hurry_at_exit() -> None:
-    """Taking torch apart lasts longer than a short run does. This leaves it out, after the exit handlers that follow.
+    """Taking torch apart lasts longer than a short run does. This process leaves that out, after its exit handlers.
 
     A file that the job has left open is then not flushed, so no later program may be there to read it.
     """
-    atexit.register(ctypes.CDLL(None).memtrace_dry_run_exit_quickly)
-    atexit.register(gc.freeze)
+    global _hurried_process
+    _hurried_process = os.getpid()
+
+
+# Registered before the job's own handlers, so it runs after them.
+@atexit.register
+def _hurry() -> None:
+    if _hurried_process == os.getpid():
+        gc.freeze()
+        ctypes.CDLL(None).memtrace_dry_run_exit_quickly()
 
 
 def is_of_the_job(process: int) -> bool:

@@ -72,6 +72,7 @@ def _become_trial(request: dict[str, Any]) -> None:
     if sys.modules["torch"]._C._cuda_isInBadFork():
         ending.ask_for_a_fresh_start()
     job.seed()
+    ending.hurry_at_exit()
     tracer.set_unrecorded(False)
     sys.argv[1:] = request["arguments"]
 
@@ -88,7 +89,6 @@ def serve(descriptor: int) -> None:
     os.environ["MEMTRACE_DRY_RUN_SERVER"] = str(os.getpid())
     # A library that makes a tensor as it is imported would otherwise begin a trace of this process.
     tracer.set_unrecorded(True)
-    ending.hurry_at_exit()
     _import_ahead()
     with socket.socket(fileno=descriptor) as link, link.makefile("rb") as requests:
         for line in requests:

@@ -67,8 +67,8 @@ def _in_a_plain_loop(training: Backward) -> list[Any]:
         rank = f'int({source.imported(place, edits, "os")}.environ["LOCAL_RANK"])'
         new_lines += [f"{torch}.cuda.set_device({rank})", f'{torch}.distributed.init_process_group("nccl")']
     # The whole model would be gathered at once unless its parts are sharded too.
-    parts = training.model.stacks or [training.model.chain]
-    if stacks := [each for each in parts if each and each.name and each.name.variable == name.variable]:
+    parts = training.model.stacks or list(filter(None, [training.model.chain]))
+    if stacks := [each for each in parts if each.name and each.name.variable == name.variable]:
         layer, layers = source.fresh(place, "layer"), activation_checkpointing.layers_text(stacks, sys.maxsize, True)
         new_lines += [f"for {layer} in {layers}:", f"\t{fully_shard}({layer})"]
     new_lines.append(f"{fully_shard}({name.variable})")

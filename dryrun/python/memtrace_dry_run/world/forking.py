@@ -220,6 +220,8 @@ class _Starter:
                 sys.argv = list(sys.argv)
                 sys.argv[place] = word.replace(LOCAL_RANK, str(local))
         _own_files()
+        if self._shape.is_last:
+            ending.hurry_at_exit()
         tracer.set_unrecorded(False)
         own = members.current = World(world.log.path, rank, world.size, world.per_host)
         own.say("joined", os.getpid())

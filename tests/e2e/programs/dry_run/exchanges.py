@@ -9,6 +9,7 @@ import sys
 
 import torch
 import torch.distributed as dist
+from torch.distributed import _functional_collectives as functional
 
 is_real = sys.argv[1:] == ["real"]
 if not is_real:
@@ -32,6 +33,7 @@ def use_all(name, device, group):
     for operation in ("SUM", "MAX", "MIN", "PRODUCT"):
         dist.all_reduce(results.setdefault(operation, own(2)), getattr(dist.ReduceOp, operation), group)
     dist.all_reduce(results.setdefault("float", own().float()), group=group, async_op=True).wait()
+    results["functional"] = functional.wait_tensor(functional.all_reduce(own(2), "max", group)).tolist()
     dist.broadcast(results.setdefault("broadcast", own(3)), last, group)
     dist.all_gather_into_tensor(results.setdefault("into_tensor", empty(2 * count)), own(2), group)
     dist.all_gather(results.setdefault("all_gather", [empty() for _ in ranks]), own(), group)
