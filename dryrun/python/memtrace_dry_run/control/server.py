@@ -7,6 +7,7 @@ importing, and then forks for each trial. It takes one line of JSON for each req
 from __future__ import annotations
 
 import ast
+import gc
 import importlib
 import importlib.util
 import itertools
@@ -53,6 +54,7 @@ def _import_ahead() -> None:
     if sys.argv[0] != "-c":
         importlib.import_module("torch._dynamo")  # Every optimizer imports it.
         importlib.import_module("..values.operators", __package__).start()
+    gc.collect()  # The imports have made a full collection due, which each trial would repeat.
 
 
 def _become_trial(request: dict[str, Any]) -> None:

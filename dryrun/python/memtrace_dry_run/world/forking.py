@@ -10,6 +10,7 @@ from __future__ import annotations
 import builtins
 import contextlib
 import fcntl
+import gc
 import importlib
 import json
 import os
@@ -184,6 +185,7 @@ class _Starter:
             if self._has_forked:
                 return
             importlib.import_module("..values.operators", __package__).start()
+            gc.collect()  # The imports have made a full collection due, which each rank would repeat.
         self._has_forked = True
         for owner, name, before in self._undo:
             # A library may have put its own wrapper around ours, which then only passes calls on.
