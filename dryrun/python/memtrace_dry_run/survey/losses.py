@@ -38,6 +38,15 @@ def nodes_under(losses: list[Any]) -> set[Any]:
     return seen
 
 
+def _is_label_smoothing(node: Any) -> bool:
+    """The term that cross_entropy adds for it, which is divided by the number of targets."""
+    for kind in ("Div", "Sum", "MaskedFill", "Neg", "Sum"):
+        if not node.name().startswith(f"{kind}Backward") or len(_inputs(node)) != 1:
+            return False
+        (node,) = _inputs(node)
+    return bool(node.name().startswith("LogSoftmaxBackward"))
+
+
 def reduction_of(node: Any) -> Reduction:
     """Of a scalar. A mean or a sum over a batch can be put together from those over its parts."""
     name, inputs = node.name(), _inputs(node)
@@ -45,6 +54,8 @@ def reduction_of(node: Any) -> Reduction:
         return Reduction(node._saved_reduction)
     if name.startswith(("MeanBackward", "SumBackward")):
         return Reduction.MEAN if name.startswith("Mean") else Reduction.SUM
+    if _is_label_smoothing(node):
+        return Reduction.MEAN
     is_quotient = name.startswith("DivBackward") and node.next_functions[0][0] is not None
     is_scaled = (is_quotient or name.startswith("MulBackward")) and len(inputs) == 1
     if not (is_scaled or _RESHAPING.fullmatch(name) or name.startswith(("AddBackward", "SubBackward", "NegBackward"))):
