@@ -49,7 +49,8 @@ HostNeeds NeedsOf(const Report& report, const ProcessReport& process) {
   }
   // A forked worker shares the rest with its parent. A forked rank would be a program of its own.
   const auto counts_private = [](const MemoryPoint& point) { return point.private_bytes >= 0; };
-  const bool shares = !UsesCard(process) && std::ranges::any_of(process.memory.points, counts_private);
+  const bool is_worker = process.info.worker || std::ranges::any_of(process.memory.points, counts_private);
+  const bool shares = process.info.forked && is_worker && !UsesCard(process);
   if (shares) needs.other = 0;
   std::int64_t resident = 0;
   for (const MemoryPoint& point : process.memory.points) {
