@@ -44,7 +44,7 @@ def _bound_rnn(things: Any) -> None:
 def _on_cpu(
     op: Overload, named: dict[str, Any], value_of: Callable[[Tensor], Tensor], seed: int | None = None
 ) -> list[Any]:
-    """Returns the results and then the written arguments, as `_outputs` does."""
+    """Returns the results and then the written arguments, as `Overload.outputs` does."""
 
     def blank(tensor: Tensor) -> Tensor:
         return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
@@ -123,11 +123,11 @@ def _defer(op: Overload, named: dict[str, Any], tensor: Tensor, seed: int) -> bo
     place = next(name for name, thing in named.items() if thing is tensor)
     shape, dtype = tensor.shape, tensor.dtype
 
-    def compute() -> Tensor:
+    def draw() -> Tensor:
         blank = torch.empty(shape, dtype=dtype, device="cpu")
         return op.function(**{place: blank}, **others, generator=torch.Generator().manual_seed(seed))
 
-    return shadows.defer(tensor, compute)
+    return shadows.defer(tensor, draw)
 
 
 def _repeat(
