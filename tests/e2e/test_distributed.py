@@ -80,6 +80,8 @@ def test_the_shards_of_fsdp2_are_parameters_of_their_layers(tmp_path):
             model(torch.randn(8, 256)).sum().backward()
             optimizer.step()
         torch.empty(1 << 26, dtype=torch.uint8)
+        barrier = dist.barrier(async_op=True)  # Kept, or gloo's threads may abort Python as it shuts down.
+        barrier.wait()
         dist.destroy_process_group()
         sys.exit(child and os.wait()[1])
     """

@@ -41,4 +41,6 @@ for step in range(STEPS):
         dist.all_reduce(parameter.grad)
     optimizer.step()
 print(f"rank {rank}: loss {loss.item():.4f}")
+barrier = dist.barrier(async_op=True)  # Kept, or gloo's threads may abort Python as it shuts down.
+barrier.wait()
 dist.destroy_process_group()

@@ -12,6 +12,10 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
+# gloo's threads outlive the group. One that releases its last work while Python shuts down needs the GIL for that, and
+# aborts the process, traced or not. A barrier refers to all work that is still under way, so keeping it prevents this.
+barriers = []
+
 
 def train(rank, world_size, sharded):
     dist.init_process_group("gloo", init_method=Path("store").absolute().as_uri(), rank=rank, world_size=world_size)
@@ -29,7 +33,8 @@ def train(rank, world_size, sharded):
         model(torch.randn(32, 256)).square().mean().backward()
         optimizer.step()
         optimizer.zero_grad()
-    dist.barrier()
+    barriers.append(dist.barrier(async_op=True))
+    barriers[0].wait()
     dist.destroy_process_group()
     del extra
 

@@ -64,3 +64,5 @@ use_all("pair", card, [dist.new_group([first, first + 2]) for first in (0, 1)][r
 use_all("host", "cpu", dist.new_group(backend="gloo"))
 os.write(1, (json.dumps(got, default=torch.Tensor.tolist) + "\n").encode())
 dist.destroy_process_group()
+if is_real:
+    os._exit(0)  # gloo's threads can abort a Python that is shutting down.
