@@ -50,6 +50,10 @@ CallTree::NodeId CallTree::AddNode(StackId stack) {
     node.model = outer.model == kRoot && node.zone == Zone::kModule ? id : outer.model;
     node.call = outer.call == kRoot && node.is_call ? id : outer.call;
     node.first = state_.now;
+    node.only_updates = node.zone == Zone::kOptimizer;
+    for (NodeId above = parent; !node.only_updates && above != kRoot; above = nodes_[above].parent) {
+      nodes_[above].only_updates = false;
+    }
     nodes_.push_back(node);
     node_of_stack_[*next] = parent = id;
   }
@@ -80,10 +84,11 @@ void CallTree::MoveTo(NodeId target, LayerId layer, EventNumber event) {
   }
 }
 
-// Lines inside a model count only while no loop around the model has been seen.
+// Lines inside a model, and an optimizer's loop over the weights, count only until a loop around them has been seen.
 inline bool CallTree::MayStartSteps(NodeId id) const {
   if (nodes_[id].is_counter) id = nodes_[id].parent;
   const Node& node = nodes_[id];
+  if (const Node& parent = nodes_[node.parent]; parent.only_updates && parent.visits > 1) return false;
   return node.model == kRoot || node.model == id || node.call == id || nodes_[node.model].visits <= 1;
 }
 

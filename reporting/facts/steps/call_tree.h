@@ -33,10 +33,11 @@ class CallTree final : public Observer {
     std::uint32_t depth = 0;
     StackId stack = 0;
     Zone zone = Zone::kPlain;
-    bool is_call = false;     // the frame of a module's __call__
-    bool is_counter = false;  // see below
-    NodeId model = kRoot;     // the outermost node at or above this that is a module's code
-    NodeId call = kRoot;      // the outermost call at or above this
+    bool is_call = false;       // the frame of a module's __call__
+    bool is_counter = false;    // see below
+    bool only_updates = false;  // it and all below it are an optimizer's own code, with no closure
+    NodeId model = kRoot;       // the outermost node at or above this that is a module's code
+    NodeId call = kRoot;        // the outermost call at or above this
     std::int64_t visits = 0;
     Instant first{};
     Nanos last_visit = 0;
