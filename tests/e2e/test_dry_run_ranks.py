@@ -57,6 +57,28 @@ def test_a_module_that_torchrun_starts_sees_its_own_rank(tmp_path):
     assert peaks(dry_runs.fit(tmp_path, dry_runs.torchrun(2, "-m", "job.train"), card="2xt4")) == {0: GIB, 1: 2 * GIB}
 
 
+def test_ranks_share_the_import_of_a_library_that_lists_variables_but_not_a_copy_of_the_users(tmp_path):
+    library = """
+        import os
+        dict(os.environ), {**os.environ}, os.environ.copy(), [os.environ[name] for name in os.environ]
+        IMPORTED_IN = os.getpid()
+    """
+    harness.write_script(tmp_path, library, "site-packages/library.py")
+    harness.write_script(tmp_path, "import os\nVARIABLES = os.environ.copy()\n", "settings.py")
+    source = """
+        import json, os, library, torch, settings
+        torch.distributed.init_process_group("nccl")
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        held, seen = torch.empty(1, device="cuda"), [None, None]
+        torch.distributed.all_gather_object(seen, [settings.VARIABLES["RANK"], library.IMPORTED_IN == os.getppid()])
+        if torch.distributed.get_rank() == 0:
+            print(json.dumps(seen))
+    """
+    command = dry_runs.torchrun(2, harness.write_script(tmp_path, source))
+    run = dry_runs.run(tmp_path, command, card="2xt4", env={"PYTHONPATH": tmp_path / "site-packages"})
+    assert run.printed == [["0", True], ["1", True]]
+
+
 def test_ranks_exchange_the_values_that_real_ones_do(tmp_path):
     fake_gpu.require()
     dry_runs.assert_exchanges_are_real(tmp_path, harness.PYTHON)

@@ -1,7 +1,9 @@
-"""Calls a function as soon as the job has imported a module, and never imports one for it."""
+"""Calls a function as soon as the job has imported a module, and makes the imports that forks can share."""
 
 from __future__ import annotations
 
+import gc
+import importlib
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
@@ -58,3 +60,11 @@ def after(name: str, function: Callable[[ModuleType], None]) -> None:
             return
         spec.__class__ = _HalfRun
     _waiting.setdefault(name, []).append(function)
+
+
+def prepare_for_forks(runs_the_job: bool = True) -> None:
+    """Does once what each trial or rank would otherwise repeat. A fork that only replays requests needs less."""
+    if runs_the_job:
+        importlib.import_module("torch._dynamo")  # Every optimizer imports it.
+        importlib.import_module(".values.operators", __package__).start()
+    gc.collect()  # The imports have made a full collection due.

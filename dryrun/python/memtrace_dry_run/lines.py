@@ -25,7 +25,7 @@ class Line(NamedTuple):
 
 @functools.cache
 def is_own(file: str) -> bool:
-    torch_folder = sys.modules["torch"].__path__[0]
+    torch_folder = sys.modules["torch"].__path__[0] if "torch" in sys.modules else ""
     return stand_in.is_own_code(file, torch_folder, sys.prefix, sys.argv[:1] == ["-c"])
 
 

@@ -7,7 +7,6 @@ importing, and then forks for each trial. It takes one line of JSON for each req
 from __future__ import annotations
 
 import ast
-import gc
 import importlib
 import importlib.util
 import itertools
@@ -18,7 +17,7 @@ import socket
 import sys
 from typing import Any
 
-from .. import lines, plan, stand_in, tracer
+from .. import imports, lines, plan, stand_in, tracer
 from ..adapters import variables
 from . import ending
 
@@ -51,10 +50,7 @@ def _import_ahead() -> None:
             exec(compile(ast.Module([statement], []), "<memtrace_dry_run.imports>", "exec"), {})
         except Exception:
             break  # The trial meets the same error, and shows it.
-    if sys.argv[0] != "-c":
-        importlib.import_module("torch._dynamo")  # Every optimizer imports it.
-        importlib.import_module("..values.operators", __package__).start()
-    gc.collect()  # The imports have made a full collection due, which each trial would repeat.
+    imports.prepare_for_forks(runs_the_job=sys.argv[0] != "-c")
 
 
 def _become_trial(request: dict[str, Any]) -> None:

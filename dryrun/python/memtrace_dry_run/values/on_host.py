@@ -22,8 +22,8 @@ def run(op: Overload, for_real: Callable[[], Any], args: tuple[Any, ...], kwargs
     course.operators += 1
     if op.name == "copy_":
         return transfers.copy(op, lambda: named["self"], named, for_real)
-    if op.name in ("_local_scalar_dense", "equal"):
-        return (transfers.item if op.name == "_local_scalar_dense" else transfers.equal)(op, lambda: None, named)
+    if read := transfers.READS.get(op.name):
+        return read(op, lambda: None, named)
     origin = max(origins)
     written = [each for each in flat([named.get(name) for name in op.written]) if each is not None]
     real = [tensor for tensor in written if not hollow.is_hollow(tensor)]

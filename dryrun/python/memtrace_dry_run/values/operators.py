@@ -31,9 +31,8 @@ _LEFT_ALONE = re.compile(r"aten::(set_|resize_|record_stream|is_set_to|is_pinned
 # The size of their result depends on the values.
 _SIZED_BY_VALUES = re.compile(r"nonzero$|_?unique")
 _SPECIAL: dict[str, _Handler] = {
-    "_local_scalar_dense": transfers.item,
+    **transfers.READS,
     "copy_": transfers.copy,
-    "equal": transfers.equal,
     # No gradient overflows.
     "_amp_foreach_non_finite_check_and_unscale_": lambda op, run, named: run(),
 }

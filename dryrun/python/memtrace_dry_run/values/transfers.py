@@ -92,3 +92,7 @@ def copy(op: Overload, run: Callable[[], Any], named: dict[str, Any], for_real: 
         result = run()
     shadows.keep(target, kept and kept.tensor, kept is None or kept.guessed)
     return result
+
+
+# The operators whose result is a Python value.
+READS = {"_local_scalar_dense": item, "equal": equal}

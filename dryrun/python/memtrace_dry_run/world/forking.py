@@ -10,7 +10,6 @@ from __future__ import annotations
 import builtins
 import contextlib
 import fcntl
-import gc
 import importlib
 import json
 import os
@@ -24,7 +23,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType, ModuleType
 from typing import Any, NamedTuple, NoReturn
 
-from .. import imports, plan, tracer
+from .. import imports, lines, plan, tracer
 from ..control import ending
 from . import members
 from .members import State, World
@@ -65,6 +64,11 @@ def _is_main(frame: FrameType | None) -> bool:
     return frame is not None and frame.f_globals.get("__name__") == "__main__"
 
 
+def _is_importing_a_library() -> bool:
+    module = next((each for each in lines.frames(sys._getframe()) if each.f_code.co_name == "<module>"), None)
+    return module is not None and not _is_main(module) and not lines.is_own(module.f_code.co_filename)
+
+
 def _own_files() -> None:
     """A file that is open for reading would otherwise have one position for all ranks."""
     for descriptor in map(int, os.listdir("/proc/self/fd")):
@@ -99,6 +103,7 @@ class _Starter:
         self._children: dict[int, int] = {}  # their ranks
         self._has_forked = False
         self._depth = 0  # of imports
+        self._listed: list[str] = []
 
     def _replace(self, owner: Any, name: str, function: Callable[..., Any]) -> None:
         self._undo.append((owner, name, vars(owner).get(name)))
@@ -114,10 +119,21 @@ class _Starter:
 
         self._replace(owner, name, fork_and_call)
 
+    def _listing(self, list_names: Callable[[Any], Iterator[str]]) -> Callable[[Any], Iterator[str]]:
+        def list_and_remember(variables: Any) -> Iterator[str]:
+            names = list(list_names(variables))
+            if _is_importing_a_library():
+                self._listed += [name for name in names if name in RANK_VARIABLES]
+            return iter(names)
+
+        return list_and_remember
+
     def _tells_rank(self, variables: Any, key: str, *value: str) -> bool:
-        """Libraries go through all variables as they are imported, in search of their own."""
-        is_search = self._depth > 0 and sys._getframe(2).f_code.co_name in ("__iter__", "copy")
-        return key in RANK_VARIABLES and not is_search
+        """Libraries go through all variables as they are imported, to copy them or in search of their own.
+
+        They then ask with the very string that the listing gave them, and not with one that they have spelt.
+        """
+        return key in RANK_VARIABLES and not any(key is name for name in self._listed)
 
     def watch(self) -> None:
         # A library that makes a tensor as it is imported would otherwise begin a trace of this process.
@@ -127,6 +143,7 @@ class _Starter:
         variables = type(os.environ)
         for name in ("__getitem__", "__setitem__", "__delitem__"):
             self._fork_before(variables, name, self._tells_rank)
+        self._replace(variables, "__iter__", self._listing(variables.__iter__))
         self._replace(variables, "__contains__", lambda own, key: own.encodekey(key) in own._data)
         if any(LOCAL_RANK in word for word in self._shape.arguments):
             sys.argv = _Arguments(sys.argv)
@@ -181,11 +198,9 @@ class _Starter:
         sys.setprofile(None)
         if self._depth == 0 and "torch" in sys.modules:
             self._depth = 1
-            importlib.import_module("torch._dynamo")  # Every optimizer imports it.
-            if self._has_forked:
+            imports.prepare_for_forks()
+            if self._has_forked:  # An import has used the rank.
                 return
-            importlib.import_module("..values.operators", __package__).start()
-            gc.collect()  # The imports have made a full collection due, which each rank would repeat.
         self._has_forked = True
         for owner, name, before in self._undo:
             # A library may have put its own wrapper around ours, which then only passes calls on.
