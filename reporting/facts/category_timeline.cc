@@ -37,6 +37,7 @@ void CategoryTimeline::MoveInSamples(const Block& block, Category from, Category
 std::vector<CategoryPoint> CategoryTimeline::Points(int device) const {
   std::vector<CategoryPoint> points;
   if (const auto samples = samples_.find(device); samples != samples_.end()) {
+    points.reserve(instants_.size());
     for (std::size_t i = 0; i < instants_.size(); ++i) points.push_back({instants_[i].time, samples->second[i]});
   }
   return points;

@@ -22,6 +22,7 @@ void Merge(std::vector<GroupUsage>& groups) {
   }
   groups.clear();
   for (auto& [label, group] : by_label) groups.push_back(std::move(group));
+  groups.shrink_to_fit();  // It had one for each part, and a report keeps it for every process.
   std::stable_sort(groups.begin(), groups.end(), [](const auto& a, const auto& b) { return a.bytes > b.bytes; });
 }
 

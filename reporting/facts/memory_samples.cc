@@ -74,6 +74,7 @@ void MemorySamples::Add(const MemorySample& sample, Nanos time, std::int64_t ten
 
 ProcessMemory MemorySamples::Summary() const {
   ProcessMemory memory{.split = split_, .limit = limit_};
+  memory.points.reserve(quick_.points.size() + full_.points.size());
   std::ranges::merge(quick_.points, full_.points, std::back_inserter(memory.points), {}, &MemoryPoint::time,
                      &MemoryPoint::time);
   return memory;

@@ -262,6 +262,7 @@ Steps DescribeSteps(const CallTree& tree, const std::vector<Loop>& loops, Sites&
     }
   }
   close(total);
+  steps.rows.shrink_to_fit();
   return steps;
 }
 
