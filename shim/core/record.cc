@@ -25,10 +25,12 @@ bool Fits(const Section& section, std::uint64_t size) {
 
 // Gives the context a flag if the new block shows that its line has started over. That is how a report counts the turns
 // of a loop in which only one line allocates. Modules, optimizers and backward have rows of their own for that.
-[[gnu::always_inline]] inline Id WithTurnFlag(Catalog& catalog, Id id) {
+[[gnu::always_inline]] inline Id WithTurnFlag(Recorder& recorder, Id id) {
+  Catalog& catalog = recorder.catalog();
   const Context& context = catalog.ContextOf(id);
   const bool is_new_operator = std::exchange(operator_has_returned, false);
   if (!is_new_operator && context.stack == this_thread.blocks.stack()) return id;
+  this_thread.before_operator = recorder.last_time();
   if (this_thread.blocks.MoveTo(context.stack, this_thread.instructions) != LineTurn::Move::kStartsOver ||
       context.surroundings.module || context.surroundings.optimizer || this_thread.node.type != nullptr ||
       catalog.IsFull()) [[likely]] {
@@ -51,7 +53,7 @@ template <typename Admit>
   const NativeNeed native = info.kind == Kind::kForeign ? NativeNeed::kAlways : NativeNeed::kBlock;
   Id context = CurrentContextInline(section, {info.device, info.kind, flags, native, info.size});
   section.recorder().catalog().Prefetch(context);
-  if (context != 0 && format::IsStorage(info.kind)) context = WithTurnFlag(section.recorder().catalog(), context);
+  if (context != 0 && format::IsStorage(info.kind)) context = WithTurnFlag(section.recorder(), context);
   const Description description = info.kind == Kind::kOwned    ? DescribeNewBlock(section, context, info.device)
                                   : info.kind == Kind::kPinned ? DescribePinnedBlock()
                                                                : Description{};

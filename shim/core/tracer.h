@@ -32,10 +32,11 @@ struct ThreadState {
   RunningNode node;
   PythonFrame gradient_read{};  // where it last read a tensor's `grad`
   std::uintptr_t stack_top = 0;
-  std::uint64_t instructions = 0;  // a hash of where each of its Python frames was, at the latest CurrentContext
-  LineTurn calls;                  // follows its calls of outermost modules
-  LineTurn blocks;                 // follows its blocks
-  std::uint64_t updated_in = 0;    // one more than the process's backward calls at its latest optimizer update
+  std::uint64_t instructions = 0;     // a hash of where each of its Python frames was, at the latest CurrentContext
+  LineTurn calls;                     // follows its calls of outermost modules
+  LineTurn blocks;                    // follows its blocks
+  std::uint64_t before_operator = 0;  // the blocks of its latest operator were born after this time
+  std::uint64_t updated_in = 0;       // one more than the process's backward calls at its latest optimizer update
 };
 extern constinit thread_local ThreadState this_thread;
 

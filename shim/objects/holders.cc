@@ -32,6 +32,11 @@ const StackUsage* GrowingStackOf(const Section& section, Id context) {
   return stack < growth->stacks.size() && growth->stacks[stack].is_growing() ? &growth->stacks[stack] : nullptr;
 }
 
+bool IsInAutocastCache(const Section& section, const Block& block) {
+  const BlockTies* tied = ties->Of(section.recorder().ledger(), block);
+  return tied != nullptr && tied->cached_until > ties->cache_clearings;
+}
+
 class Search {
  public:
   Search(const SafePoint& point, std::uint64_t start)
@@ -40,9 +45,19 @@ class Search {
         graphs_(walk_, point.Wants(Look::kBackward) && !point.Wants(Look::kGrowth) ? GraphFollower::Prefer::kNewest
                                                                                    : GraphFollower::Prefer::kOldest) {}
 
-  // Most tensors are near the user's own variables, so it goes on to the libraries and the garbage only while something
-  // of interest has no holder. Returns whether it went through everything.
+  // Returns whether it went through everything.
   bool Run() {
+    const bool reached_the_end = Spread();
+    ClaimForNativeOwners(/*with_pack_hooks=*/reached_the_end);
+    return reached_the_end && !walk_.was_cut_short();
+  }
+
+  Walk& walk() { return walk_; }
+
+ private:
+  // Most tensors are near the user's own variables, so it goes on to the libraries and the garbage only while something
+  // of interest has no holder. False if it stopped before those.
+  bool Spread() {
     const PageVector<FrameView> frames = RunningFrames();
     SpreadFromOwnCode(walk_, frames);
     walk_.AddRoot({.hidden = true}, point_.result);
@@ -63,13 +78,9 @@ class Search {
     unreached.SpreadFromCycles();
     walk_.FinishLargeContainers(/*all=*/true);
     graphs_.Follow();
-    ClaimForNativeOwners();
-    return !walk_.was_cut_short();
+    return true;
   }
 
-  Walk& walk() { return walk_; }
-
- private:
   // Calls `visit(section, block)` for each block that has no holder yet.
   template <typename Visit>
   void ForEachUnheld(Visit visit) {
@@ -80,6 +91,11 @@ class Search {
       if (!HasHolder(block.kind) || block.birth > walk_.start() || walk_.IsOver()) return;
       if (walk_.ClaimOf(ledger.SlotOf(block)) == nullptr) visit(section, block);
     });
+  }
+
+  // An operator with several results has made them all before the first becomes a Python object.
+  [[nodiscard]] bool IsBeingReturned(const Block& block) const {
+    return point_.result != nullptr && block.thread == this_thread.id && block.birth > this_thread.before_operator;
   }
 
   // Also true once the budget is used up.
@@ -95,6 +111,8 @@ class Search {
     FlatMap<std::uint64_t, std::uint32_t> counts;  // by stack
     bool enough = true;
     ForEachUnheld([&](const Section& section, const Block& block) {
+      // No object holds these, and a search for one would go through the whole of every healthy program.
+      if (IsBeingReturned(block) || IsInAutocastCache(section, block)) return;
       if (wants_all && format::GaugeOf(block.kind) == Gauge::kTensors) {
         const std::uint64_t unheld = bytes[DeviceIndex(block.device)] += block.size;
         enough =
@@ -111,14 +129,14 @@ class Search {
     return enough || walk_.IsOver();
   }
 
-  void ClaimForNativeOwners() {
+  void ClaimForNativeOwners(bool with_pack_hooks) {
     const Walk::NodeId autocast = walk_.AddNativeOwner(format::kAutocastRoot);
     const Walk::NodeId hook = walk_.AddNativeOwner(format::kPackHookRoot);
     ForEachUnheld([&](const Section& section, const Block& block) {
       const Ledger& ledger = section.recorder().ledger();
       const BlockTies* tied = ties->Of(ledger, block);
-      if (tied == nullptr) return;
-      const Walk::NodeId owner = tied->cached_until > ties->cache_clearings ? autocast : tied->packed ? hook : 0;
+      const bool is_packed = with_pack_hooks && tied != nullptr && tied->packed;
+      const Walk::NodeId owner = IsInAutocastCache(section, block) ? autocast : is_packed ? hook : 0;
       walk_.ClaimSlot(ledger.SlotOf(block), owner, format::Tie::kStorage);
     });
   }

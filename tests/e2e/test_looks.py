@@ -133,6 +133,24 @@ def test_the_dry_runs_own_python_is_never_a_holder(tmp_path):
     assert not any("dry_run" in text for look in looks_in(run.files()) for text in look["texts"])
 
 
+def test_looks_at_a_healthy_first_step_stay_out_of_the_libraries(tmp_path):
+    source = """
+        import gc, torch
+
+        layer = torch.nn.TransformerEncoderLayer(64, 4, batch_first=True)
+        model = torch.nn.TransformerEncoder(layer, 12, enable_nested_tensor=False)
+        optimizer = torch.optim.AdamW(model.parameters(), foreach=True)
+        for _ in range(2):
+            with torch.autocast("cpu", torch.bfloat16):
+                loss = model(torch.randn(2, 16, 64)).sum()
+            loss.backward()
+            optimizer.step()
+        print(len(gc.get_objects()))
+    """
+    run = harness.trace(tmp_path, source)
+    assert 0 < max(look["objects"] for look in looks_in(run.files())) < run.printed / 10
+
+
 def test_looks_can_be_turned_off(tmp_path):
     run = harness.trace(tmp_path, RUNS_OUT, env={"MEMTRACE_LIMIT": "24MiB", "MEMTRACE_HOLDERS": "never"})
     assert (run.rows(LOOK_ROW), run.report()["ooms"][0]["holders"]) == ([], [])
