@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import bisect
 import contextlib
+import gc
 import importlib
 import json
 from typing import Any
@@ -116,6 +117,7 @@ class Recording:
     def save(self) -> None:
         if torch.cuda.get_allocator_backend() != "native":
             return
+        gc.disable()  # The job is over, and the snapshot's many objects would start a collection of all that it has.
         snapshot = torch._C._cuda_memorySnapshot(*([None] if torch.__version__ >= "2.8" else []))
         requests = [self._requests(card, history) for card, history in enumerate(snapshot["device_traces"])]
         has_private_pools = any(tuple(segment["segment_pool_id"]) != (0, 0) for segment in snapshot["segments"])
