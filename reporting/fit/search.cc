@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <functional>
 #include <iterator>
 #include <map>
 #include <optional>
@@ -25,10 +26,6 @@ constexpr std::int64_t kPrecision = 100;
 constexpr std::size_t kMostOtherArchitectures = 2;
 // PyTorch gives cuBLAS a workspace of 8 or 32 MiB by the architecture, once for forward and once for backward.
 constexpr std::int64_t kWorkspaceDifference = std::int64_t{64} << 20;
-
-bool IsAboutMadeUpValues(const Doubt& doubt) {
-  return doubt.kind == Doubt::Kind::kValue || doubt.kind == Doubt::Kind::kSize;
-}
 
 bool AllHaveBounds(const std::vector<Doubt>& doubts) {
   return std::ranges::all_of(doubts, [](const Doubt& doubt) { return doubt.bytes.has_value(); });
@@ -104,7 +101,7 @@ class Search {
  private:
   // Without those that only more trials could give a size.
   static std::vector<Doubt> Sized(std::vector<Doubt> doubts) {
-    std::erase_if(doubts, [](const Doubt& doubt) { return IsAboutMadeUpValues(doubt) && !doubt.bytes; });
+    std::erase_if(doubts, [](const Doubt& doubt) { return doubt.is_about_made_up_values() && !doubt.bytes; });
     return doubts;
   }
 
@@ -148,8 +145,8 @@ class Search {
   [[nodiscard]] std::vector<Doubt> DoubtsOf(const TrialResult& whole) const {
     if (whole.trial.remedies.empty()) return answer_.run.doubts;
     std::vector<Doubt> doubts = whole.run.doubts;
-    std::erase_if(doubts, IsAboutMadeUpValues);
-    std::ranges::copy_if(answer_.run.doubts, std::back_inserter(doubts), IsAboutMadeUpValues);
+    std::erase_if(doubts, std::mem_fn(&Doubt::is_about_made_up_values));
+    std::ranges::copy_if(answer_.run.doubts, std::back_inserter(doubts), &Doubt::is_about_made_up_values);
     return doubts;
   }
 
@@ -217,9 +214,9 @@ class Search {
     std::vector<Doubt>& doubts = answer_.run.doubts;
     Doubt doubt{.kind = Doubt::Kind::kValue, .site = worst->run.read_before_peak.value_or(usual.run.reads.front())};
     for (const Doubt& listed : doubts) {
-      if (IsAboutMadeUpValues(listed) && listed.site.Label() == doubt.site.Label()) doubt = listed;
+      if (listed.is_about_made_up_values() && listed.site.Label() == doubt.site.Label()) doubt = listed;
     }
-    std::erase_if(doubts, IsAboutMadeUpValues);
+    std::erase_if(doubts, std::mem_fn(&Doubt::is_about_made_up_values));
     answer_.run.reads.clear();
     if (worst == &usual) return absl::OkStatus();
     if (has_bound) doubt.bytes = made_up_bound_ = Tensors(*worst) - Tensors(usual);

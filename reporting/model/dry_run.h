@@ -51,6 +51,8 @@ struct Doubt {
   std::string detail;
   Site site;
   std::optional<std::int64_t> bytes;  // at most this much more; absent if there is no bound
+
+  [[nodiscard]] bool is_about_made_up_values() const { return kind == Kind::kValue || kind == Kind::kSize; }
 };
 
 inline constexpr std::array<std::string_view, 23> kDoubtKindNames = {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -66,9 +67,12 @@ std::string OverflowWords(const Overflow& overflow, const DryRun& run) {
       overflow.estimate ? ", with no room for the estimate of " + EstimateWords(*overflow.estimate) : "");
 }
 
-// The first doubt without a bound, or else the one with the largest.
+// The first doubt without a bound, or else the one with the largest. Other made-up values are tried only where nothing
+// else lacks a bound, so a doubt about them gives way to what kept them from being tried.
 const Doubt* WeightiestDoubt(const DryRun& run) {
-  const auto weight = [](const Doubt& doubt) { return doubt.bytes.value_or(INT64_MAX); };
+  const auto weight = [](const Doubt& doubt) {
+    return std::pair(doubt.bytes.value_or(INT64_MAX), !doubt.is_about_made_up_values());
+  };
   return run.doubts.empty() ? nullptr : &*std::ranges::max_element(run.doubts, {}, weight);
 }
 
