@@ -203,6 +203,46 @@ def test_a_dry_run_makes_the_requests_that_the_bare_stand_in_gets(tmp_path):
     assert sum(len(each["sizes"]) > 0 for each in found) > len(scripts) * 2 // 3
 
 
+def test_calls_of_several_sizes_that_a_graph_has_replaced_leave_no_doubt(tmp_path):
+    loop = """
+    def passes():
+        for rows in 8, 64:
+            model(torch.empty(rows, 64, device="cuda")).mean().backward()
+    train()
+    for _ in range(64):  # Work enough that the loop is watched from its first turn.
+        torch.empty(128 << 20, dtype=torch.uint8)
+    graph, step, turns = torch.cuda.CUDAGraph(), 0, []
+    while step < 10**5:
+        if step == 0:
+            passes()
+            with torch.cuda.graph(graph):
+                passes()
+        graph.replay()
+        optimizer.step()
+        turns.append(None)
+        step += 1
+    print(len(turns))
+    """
+    run = dry_runs.run(tmp_path, LONG + loop, card="a100-80gb")
+    assert run.report()["dry_run"]["reached"]["steps"] == 10**5 + 1
+    assert "varying" not in {kind for kind, _ in dry_runs.doubts(run)}
+    assert run.printed < 64
+
+
+def test_the_verdict_names_the_doubt_that_kept_other_values_from_being_tried(tmp_path):
+    loop = """
+    import random
+    for step in range(10**5):  # varies
+        if train() > 100:
+            print("diverged")
+        model(torch.empty(random.randrange(1, 10**6), 64, device="cuda"))
+        torch.empty(256 << 20, dtype=torch.uint8)
+    """
+    run = dry_runs.fit_text(tmp_path, LONG + loop, card="a100-80gb", status=2)
+    verdict, advice = run.stdout.splitlines()[:2]
+    assert f"train.py:{run.line('varies')} has no bound" in verdict and "--steps all" in advice
+
+
 def test_a_job_that_only_replays_a_graph_reaches_its_end(tmp_path):
     loop = """
     graph = torch.cuda.CUDAGraph()

@@ -56,6 +56,10 @@ class Loop:
     def note_call(self, kind: Hashable, size: int) -> None:
         (self._sizes.get(kind) or self._sizes.setdefault(kind, data.Largest())).add(size)
 
+    def note_capture(self, kind: Hashable) -> None:
+        """The call is going into a CUDA graph. Its replays all have one size, whatever the calls before them had."""
+        self._sizes.pop(kind, None)
+
     def note_loaders(self) -> dict[data.Loader, int]:
         """How many batches each loader has given since the last call."""
         before, self._given = self._given, {loader: loader.given for loader in data.loaders.values()}

@@ -13,6 +13,8 @@ from collections.abc import Hashable
 from types import CodeType, FrameType
 from typing import Any
 
+import torch
+
 from .. import lines, plan
 from ..adapters import dynamo
 from ..lines import Line
@@ -108,6 +110,10 @@ class _While(Loop):
         self._inner_began = -1
         self._other_calls = 0
 
+    def note_capture(self, kind: Hashable) -> None:
+        super().note_capture(kind)
+        self._call = None  # That call may never come again.
+
     def note_position(self, frame: FrameType, call: Hashable, inner: Loop | None) -> None:
         """`call` tells the places apart at which the job can be, and `inner` is the next loop inside this one."""
         if inner is not None and inner.began == self._inner_began:
@@ -201,9 +207,13 @@ def _visit_loops(kind: Hashable, size: int) -> None:
         ending.stop("too_long")
     inner: Loop | None = None
     call = 0
+    is_captured = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
     for frame in lines.frames(sys._getframe(1)) if plan.current.leap and slots.SUPPORTED else ():
         call = hash((call, id(frame.f_code), frame.f_lineno))
         for loop in reversed(_loops_in(frame)):
+            if is_captured:
+                loop.note_capture(kind)
+                continue
             loop.note_call(kind, size)
             if isinstance(loop, _While):
                 loop.note_position(frame, call, inner)
