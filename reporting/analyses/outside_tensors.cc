@@ -75,17 +75,22 @@ Trend TrendOf(const ProcessReport& process, const StepClock& clock, Measure meas
   return FitTrend(readings, StepsDone(clock, process.end_time));
 }
 
-// Where most of the steps lie between two readings, the rise between those may be one jump, such as a full garbage
-// collection's, that happens to line up with the warm-up. The other readings must then show enough growth by
-// themselves.
+// With so few readings, the largest rise may be one jump, such as a garbage collection's, that happens to line up with
+// the warm-up. Unless the others show enough growth by themselves, every interval must keep up a pace that would, and
+// none may have most of the steps.
 bool RestsOnOneInterval(const std::vector<Reading>& readings) {
   constexpr double kMostOfTheSteps = 2.0 / 3;
+  if (readings.empty()) return false;
+  const double span = readings.back().step - readings.front().step;
+  double largest = 0;
+  bool is_even = true;
   for (std::size_t i = 1; i < readings.size(); ++i) {
-    if (readings[i].step - readings[i - 1].step <= kMostOfTheSteps * (readings.back().step - readings.front().step))
-      continue;
-    return readings.back().bytes - readings.front().bytes - (readings[i].bytes - readings[i - 1].bytes) < kLeastGrowth;
+    const double rise = readings[i].bytes - readings[i - 1].bytes;
+    const double steps = readings[i].step - readings[i - 1].step;
+    largest = std::max(largest, rise);
+    is_even = is_even && steps <= kMostOfTheSteps * span && (steps == 0 || rise / steps * span >= kLeastGrowth);
   }
-  return false;
+  return !is_even && readings.back().bytes - readings.front().bytes - largest < kLeastGrowth;
 }
 
 // Private pages are costly to count, so there are few readings. A worker's first comes before its parent's first step.

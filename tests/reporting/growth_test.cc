@@ -177,6 +177,16 @@ TEST(CopiedPages, ALateReadingCountsOnlyIfTheEarlyOnesShowGrowthToo) {
   EXPECT_EQ(findings(4), 1);
 }
 
+TEST(CopiedPages, AJumpInTheMiddleOfAWarmUpThatFadesIsNoGrowth) {
+  const auto findings = [](double last) {
+    return FindingsOfPrivatePages({{1, 10.4e6}, {2, 12.2e6}, {12, 20.9e6}, {23, last}}, /*pages_are_new=*/false,
+                                  /*steps=*/36)
+        .size();
+  };
+  EXPECT_EQ(findings(23.1e6), 0);
+  EXPECT_EQ(findings(30e6), 1);
+}
+
 TEST(CopiedPages, NewPagesAreNotCopiesEvenIfTheReadingsEndEarly) {
   const std::vector<Reading> readings = {{1, 10e6}, {2.5, 25e6}, {5, 50e6}, {8, 80e6}};
   EXPECT_EQ(FindingsOfPrivatePages(readings).size(), 1);
