@@ -51,7 +51,7 @@ CallTree::NodeId CallTree::AddNode(StackId stack) {
     node.call = outer.call == kRoot && node.is_call ? id : outer.call;
     node.first = state_.now;
     node.only_updates = node.zone == Zone::kOptimizer;
-    for (NodeId above = parent; !node.only_updates && above != kRoot; above = nodes_[above].parent) {
+    for (NodeId above = parent; !node.only_updates && nodes_[above].only_updates; above = nodes_[above].parent) {
       nodes_[above].only_updates = false;
     }
     nodes_.push_back(node);
